@@ -1,0 +1,1 @@
+"""The gpuyard command. Not public API."""

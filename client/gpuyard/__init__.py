@@ -1,0 +1,1 @@
+"""Rent GPUs by the second for container jobs."""

@@ -1,0 +1,1 @@
+"""A whole market on one machine, for the demo and the tests. Not public API."""

@@ -1,0 +1,1 @@
+"""What two or more sides of the market share. Not public API."""

@@ -1,0 +1,1 @@
+"""What travels between machines off chain: signatures and archives."""
