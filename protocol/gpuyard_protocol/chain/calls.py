@@ -1,0 +1,85 @@
+"""The transactions that a market takes, ready for the sender."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from gpuyard_protocol.chain.abi import load_abi
+from gpuyard_protocol.model.types import ClusterMode, Ending, GpuClass, Order, Profile, Status, Update
+
+# The market can change between the estimate and the block: an end that found no waiting task may have to
+# hand its cluster to one. Unused gas is not charged.
+MATCHING_GAS = 250_000
+
+
+@dataclass(frozen=True)
+class Call:
+    """`to` is None for a deployment."""
+
+    to: str | None
+    data: bytes = b""
+    value: int = 0
+    spare_gas: int = 0
+
+
+class Calls:
+    def __init__(self, scheduler: str) -> None:
+        self._scheduler = scheduler
+
+    def list_cluster(self, gpu_class: GpuClass, price: int, longest_task: int, *, open_now: bool) -> Call:
+        return self._call("listCluster", gpu_class.gpu_id, gpu_class.size, price, longest_task, open_now)
+
+    def set_offer(self, cluster: int, price: int, longest_task: int) -> Call:
+        return self._call("setOffer", cluster, price, longest_task)
+
+    def set_mode(self, cluster: int, mode: ClusterMode) -> Call:
+        return self._call("setMode", cluster, mode)
+
+    def set_profile(self, profile: Profile) -> Call:
+        return self._call(
+            "setProfile", profile.gateway_url, bytes.fromhex(profile.certificate_hash), bytes(32)
+        )
+
+    def submit(self, orders: Sequence[Order]) -> Call:
+        return self._call("submit", [_order(order) for order in orders], matches=len(orders))
+
+    def claim(self, task: int, cluster: int) -> Call:
+        return self._call("claim", task, cluster)
+
+    def report(self, updates: Sequence[Update]) -> Call:
+        return self._call("report", [_update(update) for update in updates], matches=len(updates))
+
+    def batch(self, calls: Sequence[Call]) -> Call:
+        """All or nothing, and with no coin attached."""
+        if len(calls) == 1:
+            return calls[0]
+        return self._call("multicall", [call.data for call in calls], matches=len(calls))
+
+    def _call(self, function: str, *arguments: Any, matches: int = 1) -> Call:
+        data = load_abi("Scheduler").call(function, *arguments)
+        return Call(self._scheduler, data, spare_gas=MATCHING_GAS * matches)
+
+
+def deploy_scheduler() -> Call:
+    return Call(None, load_abi("Scheduler").deployment())
+
+
+def _order(order: Order) -> tuple[Any, ...]:
+    return (
+        order.data_image,
+        order.train_image,
+        order.gpu_class.gpu_id,
+        order.gpu_class.size,
+        astuple(order.terms),
+        order.preferred_clusters,
+        order.allowed_providers,
+        order.spec,
+    )
+
+
+def _update(update: Update) -> tuple[Any, ...]:
+    head, news = (update.task, bytes.fromhex(update.fingerprint)), update.news
+    if not isinstance(news, Ending):
+        return (*head, news, 0, 0, b"", b"")
+    cause, digest = (news.cause or "").encode("ascii"), bytes.fromhex(news.result_digest or "")
+    return (*head, Status.SCHEDULING, news.reason, news.exit_code, cause, digest)

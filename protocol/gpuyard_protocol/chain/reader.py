@@ -1,0 +1,124 @@
+"""The one way to read a market. A method that takes `block` reads at that block, or else at the newest."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from gpuyard_protocol.chain.abi import load_abi
+from gpuyard_protocol.chain.decoding import NO_INDEX, to_cluster, to_logs, to_task
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.errors import ChainError, NotFoundError, RpcUnavailableError
+from gpuyard_protocol.model.events import Event, Log, TaskEnded, TaskSubmitted
+from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.model.types import Cluster, GpuClass, MarketId, Profile, Task
+
+CONTRACT_VERSION = 1
+_PAGE = 200
+_LANES = 4
+
+E = TypeVar("E", TaskSubmitted, TaskEnded)
+
+
+class Reader:
+    def __init__(self, node: Node, scheduler: str) -> None:
+        """Checks that the address holds a Scheduler that this release understands."""
+        self.node = node
+        self.market = MarketId(node.chain_id, scheduler)
+        self._abi = load_abi("Scheduler")
+        try:
+            version = self._view("VERSION")
+        except RpcUnavailableError:
+            raise
+        except ChainError:
+            found = "is not a gpuyard Scheduler" if node.has_code(scheduler) else "has no contract"
+            raise ChainError(
+                f"The address {scheduler} {found} on chain {node.chain_id}. Check it and the RPC URL."
+            ) from None
+        if version != CONTRACT_VERSION:
+            raise ChainError(f"The market at {scheduler} has version {version}. Upgrade gpuyard.")
+
+    def first_block(self) -> int:
+        """No event of this market is older."""
+        return self.node.blocks_at(self._view("deployedAt")).start
+
+    def task_count(self, block: int | None = None) -> int:
+        return int(self._view("getNumberOfTasks", block=block))
+
+    def task(self, index: int, block: int | None = None) -> Task:
+        if not 0 <= index < NO_INDEX:
+            raise NotFoundError(f"{quote(index)} is not a job number. `gpuyard jobs` lists yours.")
+        return to_task(index, self._view("getTask", index, block=block))
+
+    def tasks(self, indexes: Iterable[int], block: int | None = None) -> list[Task]:
+        return [to_task(index, fields) for index, fields in self._view_each("getTask", indexes, block)]
+
+    def clusters(self, indexes: Iterable[int], block: int | None = None) -> list[Cluster]:
+        return [to_cluster(index, fields) for index, fields in self._view_each("getCluster", indexes, block)]
+
+    def provider_clusters(self, provider: str, block: int | None = None) -> list[Cluster]:
+        return self.clusters(self._pages("getProviderClusters", (provider,), block), block)
+
+    def class_clusters(self, gpu_class: GpuClass, block: int | None = None) -> list[Cluster]:
+        return self.clusters(
+            self._pages("getClassClusters", (gpu_class.gpu_id, gpu_class.size), block), block
+        )
+
+    def waiting_tasks(self, gpu_class: GpuClass, block: int) -> list[int]:
+        """Oldest first."""
+        found: list[int] = []
+        for lane in range(_LANES):
+            after: int | None = NO_INDEX
+            while after is not None:
+                arguments = (gpu_class.gpu_id, gpu_class.size, lane, after, _PAGE)
+                page = self._view("getWaitingTasks", *arguments, block=block)
+                found += page
+                after = page[-1] if len(page) == _PAGE else None
+        return sorted(found)
+
+    def profile(self, provider: str) -> Profile | None:
+        url, certificate_hash, _ = self._view("getProfile", provider)
+        return Profile(url, certificate_hash.hex()) if url else None
+
+    def logs(self, blocks: range, kinds: Iterable[type[Event]] = (), task: int | None = None) -> list[Log]:
+        """The events of these kinds, or of all. `task` suits only kinds whose first topic is the task."""
+        names = [self._abi.topic(kind.__name__) for kind in kinds]
+        topics: list[Any] = [names] if names else []
+        if task is not None:
+            topics = [names or None, f"0x{task:064x}"]
+        return to_logs(self.node.logs(self.market.scheduler, blocks, topics), self.market.scheduler)
+
+    def submission(self, task: Task) -> TaskSubmitted:
+        return self._event_at(TaskSubmitted, task.index, task.submitted_at)
+
+    def ending(self, task: Task) -> TaskEnded:
+        return self._event_at(TaskEnded, task.index, task.ended_at)
+
+    def _event_at(self, kind: type[E], task: int, timestamp: int) -> E:
+        for log in self.logs(self.node.blocks_at(timestamp), [kind], task):
+            if isinstance(log.event, kind):
+                return log.event
+        raise RpcUnavailableError(
+            f"The node at {self.node.rpc.name} has no {kind.__name__} event for task {task}. "
+            "It may lag, or keep no old logs."
+        )
+
+    def _view(self, function: str, *arguments: Any, block: int | None = None) -> Any:
+        data = self.node.call(self.market.scheduler, self._abi.call(function, *arguments), block)
+        return self._abi.result(function, data)
+
+    def _view_each(self, function: str, indexes: Iterable[int], block: int | None) -> list[tuple[int, Any]]:
+        wanted = list(indexes)
+        results = []
+        for start in range(0, len(wanted), _PAGE):
+            calls = [self._abi.call(function, index) for index in wanted[start : start + _PAGE]]
+            results += [
+                self._abi.result(function, data) for data in self._view("multicall", calls, block=block)
+            ]
+        return list(zip(wanted, results, strict=True))
+
+    def _pages(self, function: str, key: tuple[Any, ...], block: int | None) -> list[int]:
+        found: list[int] = []
+        while True:
+            page = self._view(function, *key, len(found), _PAGE, block=block)
+            found += page
+            if len(page) < _PAGE:
+                return found

@@ -1,0 +1,84 @@
+"""The contract's events. Each class has the name of the Solidity event, and `time` is the block's."""
+
+from dataclasses import dataclass
+
+from gpuyard_protocol.model.types import ClusterMode, Ending, GpuClass, Status, Terms
+
+
+@dataclass(frozen=True)
+class RegisterCluster:
+    cluster: int
+    provider: str
+    gpu_class: GpuClass
+
+
+@dataclass(frozen=True)
+class ClusterOfferSet:
+    cluster: int
+    price: int
+    longest_task: int
+
+
+@dataclass(frozen=True)
+class ClusterModeSet:
+    cluster: int
+    mode: ClusterMode
+
+
+@dataclass(frozen=True)
+class TaskSubmitted:
+    task: int
+    client: str
+    time: int
+    gpu_class: GpuClass
+    terms: Terms
+    allowed_providers: tuple[str, ...]
+    spec: bytes
+
+
+@dataclass(frozen=True)
+class TaskAssigned:
+    task: int
+    time: int
+    cluster: int
+    price: int
+
+
+@dataclass(frozen=True)
+class StartRun:
+    task: int
+    provider: str
+    data_image: str
+    train_image: str
+
+
+@dataclass(frozen=True)
+class TaskProgressed:
+    task: int
+    status: Status
+
+
+@dataclass(frozen=True)
+class TaskEnded:
+    task: int
+    time: int
+    ending: Ending
+
+
+Event = (
+    RegisterCluster
+    | ClusterOfferSet
+    | ClusterModeSet
+    | TaskSubmitted
+    | TaskAssigned
+    | StartRun
+    | TaskProgressed
+    | TaskEnded
+)
+
+
+@dataclass(frozen=True)
+class Log:
+    block_number: int
+    block_hash: str
+    event: Event

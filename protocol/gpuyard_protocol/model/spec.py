@@ -1,0 +1,88 @@
+"""The spec: what a job asks beyond its images. It goes on chain, so it is public for ever."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, StringConstraints, ValidationError
+
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.model.validation import Document, first_problem
+
+LARGEST_SPEC = 16 * 1024
+
+# Container runtimes obey the last three, and would hand a job GPUs that it has not rented.
+_RESERVED_ENV = re.compile(r"GPUYARD_|NVIDIA_|(ASCEND|AMD)_VISIBLE_DEVICES$")
+
+
+class NewerSpecError(InputError):
+    """The spec may be sound, but it has a version that this release cannot read."""
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a NUL character cannot be passed to a program")
+    return text
+
+
+def _env_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{quote(name)} is not a variable name. Use letters, digits and underscores")
+    if _RESERVED_ENV.match(name):
+        raise ValueError(f"{name} is set by the provider. Choose another name")
+    return name
+
+
+Text = Annotated[str, AfterValidator(_no_nul)]
+Label = Annotated[str, StringConstraints(min_length=1, max_length=128), AfterValidator(_no_nul)]
+Command = tuple[Text, ...] | Text
+
+
+class Spec(Document):
+    """A command given as a list replaces the image's CMD. One given as text runs under `sh -e`."""
+
+    version: Literal[1] = 1
+    name: Label | None = None
+    command: Command | None = None
+    data_command: Command | None = None
+    env: dict[Annotated[str, AfterValidator(_env_name)], Text] = Field(default_factory=dict)
+    framework: Label | None = None
+    task_type: Label | None = None
+    model: Label | None = None
+
+
+def build_spec(**fields: object) -> Spec:
+    try:
+        return Spec.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(first_problem(error, Spec.model_fields)) from None
+
+
+def encode_spec(spec: Spec) -> bytes:
+    """A spec that asks nothing is no bytes at all, as in a task from the core call."""
+    try:
+        fields = spec.model_dump_json(exclude_defaults=True).encode()
+    except ValueError:
+        raise InputError("The job's name, command or env is not valid Unicode text.") from None
+    encoded = b"" if fields == b"{}" else b'{"version":1,' + fields[1:]
+    if len(encoded) > LARGEST_SPEC:
+        raise InputError(
+            f"The job's command and env take {len(encoded)} bytes, and the limit is {LARGEST_SPEC}. "
+            "Move the long parts into the image."
+        )
+    return encoded
+
+
+def decode_spec(encoded: bytes) -> Spec:
+    if len(encoded) > LARGEST_SPEC:
+        raise InputError(f"The spec has {len(encoded)} bytes, and the limit is {LARGEST_SPEC}.")
+    try:
+        return Spec.model_validate_json(encoded or b"{}")
+    except ValidationError as error:
+        for problem in error.errors():
+            version = problem["input"]
+            if problem["loc"] == ("version",) and isinstance(version, int) and version > 1:
+                raise NewerSpecError(
+                    f"The spec has version {quote(version)}; this release reads 1."
+                ) from None
+        raise InputError(f"The spec is not valid. {first_problem(error, Spec.model_fields)}") from None

@@ -1,0 +1,142 @@
+"""What the market holds, as plain values. Addresses are checksummed, and times are in seconds."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class _Named(IntEnum):
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+class Status(_Named):
+    SCHEDULING = 0
+    DOWNLOADING = 1
+    TRAINING = 2
+    ERROR = 3
+    FINISHED = 4
+
+
+class Reason(_Named):
+    """Why a task ended."""
+
+    FINISHED = 1
+    JOB_FAILED = 2
+    TIME_LIMIT = 3
+    CANCELLED = 4
+    DECLINED = 5
+    HANDED_BACK = 6
+    PROVIDER_FAILED = 7
+    NO_SHOW = 8
+    LOST = 9
+    UNMATCHED = 10
+
+
+class ClusterMode(_Named):
+    OPEN = 0
+    PAUSED = 1
+    RETIRED = 2
+
+
+@dataclass(frozen=True)
+class MarketId:
+    chain_id: int
+    scheduler: str
+
+
+@dataclass(frozen=True)
+class Block:
+    number: int
+    hash: str
+    parent_hash: str
+    timestamp: int
+
+
+@dataclass(frozen=True)
+class GpuClass:
+    gpu_id: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Terms:
+    max_price: int
+    time_limit: int
+
+
+@dataclass(frozen=True)
+class Order:
+    data_image: str
+    train_image: str
+    gpu_class: GpuClass
+    terms: Terms
+    preferred_clusters: tuple[int, ...] = ()
+    allowed_providers: tuple[str, ...] = ()
+    spec: bytes = b""
+
+
+@dataclass(frozen=True)
+class Task:
+    index: int
+    client: str
+    provider: str | None
+    cluster: int | None
+    status: Status
+    reason: Reason | None
+    fingerprint: str
+    terms: Terms
+    submitted_at: int
+    ended_at: int
+    assigned_at: int
+    price: int
+    data_image: str
+    train_image: str
+
+    @property
+    def ended(self) -> bool:
+        return self.reason is not None
+
+    @property
+    def waiting(self) -> bool:
+        return self.cluster is None and not self.ended
+
+
+@dataclass(frozen=True)
+class Cluster:
+    index: int
+    provider: str
+    gpu_class: GpuClass
+    mode: ClusterMode
+    price: int
+    longest_task: int
+    task: int | None
+
+    @property
+    def available(self) -> bool:
+        return self.mode is ClusterMode.OPEN and self.task is None
+
+
+@dataclass(frozen=True)
+class Profile:
+    gateway_url: str
+    certificate_hash: str
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a task ended. `cause` is a word such as `out_of_memory`, and the digest is SHA-256 in hex."""
+
+    reason: Reason
+    cause: str | None = None
+    exit_code: int = 0
+    result_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Update:
+    """A provider's word on a task: the status that it has reached, or its end."""
+
+    task: int
+    fingerprint: str
+    news: Status | Ending

@@ -1,0 +1,85 @@
+"""Which market to use: arguments first, then the environment, then config.toml."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import AfterValidator, ValidationError
+
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.addresses import parse_address
+from gpuyard_protocol.model.validation import Document, checked_by, first_problem
+from gpuyard_protocol.settings.files import read_toml
+
+
+def parse_url(text: str) -> str:
+    url = text.strip()
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not (sound and url.isascii() and url.isprintable() and " " not in url):
+        # The text is not echoed, as it may hold an API key.
+        raise InputError("This is not an HTTP URL. Write it like https://host or http://127.0.0.1:8545.")
+    return url
+
+
+def redact_url(url: str) -> str:
+    """The scheme and host alone: an API key can be in the user name, the path or the query."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+Url = Annotated[str, AfterValidator(checked_by(parse_url))]
+Address = Annotated[str, AfterValidator(checked_by(parse_address))]
+
+
+class Config(Document):
+    """The format of config.toml, and of a market file."""
+
+    version: Literal[1] = 1
+    rpc: Url | None = None
+    scheduler: Address | None = None
+    stats: Url | None = None
+
+    def need_rpc(self) -> str:
+        if self.rpc is None:
+            raise InputError(f"No RPC URL is set. Set GPUYARD_RPC, or `rpc` in {config_path()}.")
+        return self.rpc
+
+    def need_scheduler(self) -> str:
+        if self.scheduler is None:
+            raise InputError(f"No market is set. Set GPUYARD_SCHEDULER, or `scheduler` in {config_path()}.")
+        return self.scheduler
+
+
+def config_folder() -> Path:
+    return _home() or platformdirs.user_config_path("gpuyard")
+
+
+def state_folder() -> Path:
+    return _home() or platformdirs.user_state_path("gpuyard")
+
+
+def config_path() -> Path:
+    return config_folder() / "config.toml"
+
+
+def load_config(rpc: str | None = None, scheduler: str | None = None, stats: str | None = None) -> Config:
+    stored = read_toml(config_path(), Config) if config_path().exists() else Config()
+    fields = {
+        name: given or os.environ.get(f"GPUYARD_{name.upper()}") or getattr(stored, name)
+        for name, given in (("rpc", rpc), ("scheduler", scheduler), ("stats", stats))
+    }
+    try:
+        return Config.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(first_problem(error)) from None
+
+
+def _home() -> Path | None:
+    home = os.environ.get("GPUYARD_HOME")
+    return Path(home).expanduser() if home else None

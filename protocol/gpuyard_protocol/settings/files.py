@@ -1,0 +1,90 @@
+"""Reading the TOML files that people edit, and writing any file so that a crash never leaves half of it."""
+
+import codecs
+import os
+import tempfile
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+from pydantic import ValidationError
+
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.model.validation import Document, first_problem
+
+LARGEST_FILE = 1024 * 1024
+
+D = TypeVar("D", bound=Document)
+
+
+def read_text(path: Path) -> str:
+    """The text of a small file, however an editor saved it."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > LARGEST_FILE:
+        raise InputError(f"{path} is larger than the limit of 1 MB.")
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path, shape: type[D]) -> D:
+    try:
+        fields = _with_plain_keys(tomllib.loads(read_text(path)), path)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    version = fields.get("version")
+    if isinstance(version, int) and version > shape.model_fields["version"].default:
+        raise InputError(f"{path} has version {version}, from a newer gpuyard. Upgrade gpuyard.")
+    try:
+        return shape.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{path}: {first_problem(error, _all_keys(shape))}") from None
+
+
+def write_toml(path: Path, document: Document) -> None:
+    write_private(path, tomli_w.dumps(document.model_dump(mode="json", exclude_none=True)).encode())
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replaces the file in one step. Only its owner can read it, since even an RPC URL may hold a key."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _with_plain_keys(value: Any, path: Path) -> Any:
+    if isinstance(value, list):
+        return [_with_plain_keys(item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    plain = {}
+    for key, item in value.items():
+        name = key.strip().lower().replace("-", "_")
+        if name in plain:
+            raise InputError(f"{path} sets {quote(name)} twice. Keep one.")
+        plain[name] = _with_plain_keys(item, path)
+    return plain
+
+
+def _all_keys(shape: type[Document]) -> set[str]:
+    schema = shape.model_json_schema()
+    return {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", {})}

@@ -1,0 +1,67 @@
+"""Private keys: from the environment, or from a keystore in the standard encrypted format."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from eth_account import Account
+from eth_account.signers.local import LocalAccount
+
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.settings.config import config_folder
+from gpuyard_protocol.settings.files import read_text, write_private
+
+_CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
+
+
+def parse_key(text: str, source: str = "That") -> LocalAccount:
+    match = re.fullmatch(r"(?:0[xX])?([0-9a-fA-F]{64})", text.strip())
+    if not (match and 0 < int(match[1], 16) < _CURVE_ORDER):
+        raise InputError(f"{source} is not a private key. A key is 64 hex digits.")
+    account: LocalAccount = Account.from_key(bytes.fromhex(match[1]))
+    return account
+
+
+def new_key() -> LocalAccount:
+    account: LocalAccount = Account.create()
+    return account
+
+
+def key_from_environment() -> LocalAccount | None:
+    text = os.environ.get("GPUYARD_PRIVATE_KEY")
+    return parse_key(text, "GPUYARD_PRIVATE_KEY") if text else None
+
+
+def keystore_path() -> Path:
+    return config_folder() / "keystore.json"
+
+
+def load_key(ask_password: Callable[[], str] | None = None) -> LocalAccount:
+    if account := key_from_environment():
+        return account
+    path = keystore_path()
+    if not path.exists():
+        raise InputError(f"No key is set. Set GPUYARD_PRIVATE_KEY, or put a keystore at {path}.")
+    password = os.environ.get("GPUYARD_PASSWORD")
+    if password is None and ask_password is None:
+        raise InputError(f"{path} is encrypted. Set GPUYARD_PASSWORD.")
+    return read_keystore(path, ask_password() if password is None and ask_password else password or "")
+
+
+def read_keystore(path: Path, password: str) -> LocalAccount:
+    try:
+        return parse_key(Account.decrypt(json.loads(read_text(path)), password).hex(), f"What {path} holds")
+    except (ValueError, KeyError, TypeError, AttributeError, NotImplementedError) as error:
+        if "MAC mismatch" in str(error):
+            raise InputError(f"That is not the password of {path}.") from None
+        raise InputError(f"{path} is not a keystore, or it is damaged.") from None
+
+
+def write_keystore(path: Path, account: LocalAccount, password: str, *, guessable: bool = True) -> None:
+    """Never replaces a key. A password that is not `guessable` needs none of scrypt's second of work."""
+    if path.exists():
+        raise InputError(f"{path} already holds a key. Move it away first if you want another.")
+    keystore = Account.encrypt(account.key, password, iterations=None if guessable else 2)
+    write_private(path, json.dumps(keystore).encode())

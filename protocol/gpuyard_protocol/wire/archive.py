@@ -1,0 +1,81 @@
+"""The one archive format: a plain tar of folders and regular files, sorted, with no owners or times.
+
+So the same files give the same bytes, and the same digest, on any machine.
+"""
+
+import hashlib
+import shutil
+import tarfile
+from pathlib import Path, PurePosixPath
+
+from gpuyard_protocol.errors import ResultError
+from gpuyard_protocol.model.text import quote
+
+MOST_ENTRIES = 200_000
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def repack(source: Path, target: Path) -> list[str]:
+    """Rewrites a tar of one folder, as an engine gives it, in our format. Returns the names left out."""
+    left_out = []
+    with tarfile.open(source, "r:") as given, tarfile.open(target, "w:", format=tarfile.PAX_FORMAT) as packed:
+        members = {member.name: member for member in _members(given)}
+        for member in sorted(members.values(), key=lambda member: PurePosixPath(member.name).parts):
+            entry = tarfile.TarInfo("/".join(PurePosixPath(member.name).parts[1:]))
+            content = members.get(member.linkname, member) if member.islnk() else member
+            if not entry.name:
+                continue
+            if content.isdir():
+                entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+                packed.addfile(entry)
+            elif content.isreg():
+                entry.size, entry.mode = content.size, 0o755 if content.mode & 0o100 else 0o644
+                packed.addfile(entry, given.extractfile(content))
+            else:
+                left_out.append(entry.name)
+    return left_out
+
+
+def unpack(source: Path, folder: Path) -> None:
+    """Writes nothing outside `folder`, and nothing at all if an entry is unsafe or would replace a file."""
+    try:
+        with tarfile.open(source, "r:") as archive:
+            places = [(member, _place(member, folder)) for member in _members(archive)]
+            folder.mkdir(parents=True, exist_ok=True)
+            for member, place in places:
+                if member.isdir():
+                    place.mkdir(parents=True, exist_ok=True)
+                elif content := archive.extractfile(member):
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                    with place.open("xb") as file:
+                        shutil.copyfileobj(content, file)
+                    if member.mode & 0o100:
+                        place.chmod(place.stat().st_mode | 0o100)
+    except (tarfile.TarError, ValueError, RecursionError) as error:
+        raise ResultError(f"The result is not a sound archive: {error}.") from None
+
+
+def _members(archive: tarfile.TarFile) -> list[tarfile.TarInfo]:
+    members: list[tarfile.TarInfo] = []
+    for member in archive:
+        if len(members) == MOST_ENTRIES:
+            raise ResultError(f"The result has more than {MOST_ENTRIES} files. Pack them into fewer.")
+        members.append(member)
+    return members
+
+
+def _place(member: tarfile.TarInfo, folder: Path) -> Path:
+    name = PurePosixPath(member.name)
+    plain = member.isdir() or (member.isreg() and not member.issparse())
+    if not plain or name.is_absolute() or ".." in name.parts:
+        raise ResultError(f"The result's entry {quote(member.name)} is not a plain file inside the result.")
+    place = folder / name
+    if not place.resolve().is_relative_to(folder.resolve()):
+        raise ResultError(f"{quote(member.name)} would be written through a link that leaves {folder}.")
+    if place.exists() and not (member.isdir() and place.is_dir()):
+        raise ResultError(f"{folder} already has {quote(member.name)}. Fetch into another folder.")
+    return place

@@ -1,0 +1,67 @@
+"""Signatures off chain. Each is an EIP-191 signature of a few lines that name its purpose and its market."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from eth_account import Account
+from eth_account.messages import SignableMessage, encode_defunct
+from eth_account.signers.local import LocalAccount
+
+from gpuyard_protocol.model.types import MarketId
+
+LONGEST_VALIDITY = 15 * 60
+
+
+@dataclass(frozen=True)
+class GatewayRequest:
+    market: MarketId
+    task: int
+    path: str
+
+    def authorization(self, account: LocalAccount, expires: int) -> str:
+        """The value of the Authorization header."""
+        return f"Gpuyard {expires}.{_sign(account, self._message(expires))}"
+
+    def signer(self, authorization: str, now: float) -> str | None:
+        """Who signed exactly this request. None if the header is malformed, expired or valid for too long."""
+        match = re.fullmatch(r"Gpuyard ([0-9]{1,12})\.(\S+)", authorization)
+        if not (match and now <= int(match[1]) <= now + LONGEST_VALIDITY):
+            return None
+        return _recover(self._message(int(match[1])), match[2])
+
+    def _message(self, expires: int) -> SignableMessage:
+        return _message("gateway request", self.market, task=self.task, path=self.path, expires=expires)
+
+
+def sign_report(account: LocalAccount, market: MarketId, body: bytes) -> str:
+    return _sign(account, _report_message(market, body))
+
+
+def report_signer(market: MarketId, body: bytes, signature: str) -> str | None:
+    """An altered body or another market gives some other address, so always compare the result."""
+    return _recover(_report_message(market, body), signature)
+
+
+def _report_message(market: MarketId, body: bytes) -> SignableMessage:
+    return _message("report", market, sha256=hashlib.sha256(body).hexdigest())
+
+
+def _message(purpose: str, market: MarketId, **fields: object) -> SignableMessage:
+    lines = {"chain": market.chain_id, "scheduler": market.scheduler.lower(), **fields}
+    text = "\n".join([f"gpuyard {purpose} v1", *(f"{name}: {value}" for name, value in lines.items())])
+    return encode_defunct(text=text)
+
+
+def _sign(account: LocalAccount, message: SignableMessage) -> str:
+    return account.sign_message(message).signature.to_0x_hex()
+
+
+def _recover(message: SignableMessage, signature: str) -> str | None:
+    if not re.fullmatch(r"0x[0-9a-fA-F]{130}", signature):
+        return None
+    try:
+        signer: str = Account.recover_message(message, signature=bytes.fromhex(signature[2:]))
+    except Exception:  # The key libraries share no base class for a bad signature.
+        return None
+    return signer
