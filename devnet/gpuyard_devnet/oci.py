@@ -1,0 +1,67 @@
+"""Pushing layers to a registry as an OCI image.
+
+This skips the engine's builder, which runs a container for each step, leaves a cache in an engine that
+may be the user's, and differs between Docker and Podman.
+"""
+
+import hashlib
+import json
+import platform
+from collections.abc import Mapping, Sequence
+
+import httpx
+
+from gpuyard_protocol.errors import Error
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+_CONFIG = "application/vnd.oci.image.config.v1+json"
+_LAYER = "application/vnd.oci.image.layer.v1.tar"  # On loopback, gzip costs more time than it saves.
+
+
+def architecture() -> str:
+    """This machine's processor, as images and Foundry's packages name it."""
+    return _ARCHITECTURES.get(platform.machine(), platform.machine())
+
+
+def push(registry: str, repository: str, layers: Sequence[bytes], settings: Mapping[str, object]) -> str:
+    """Push an image, tagged `latest`, and return its reference by digest. `settings` is its `config`."""
+    try:
+        with httpx.Client(
+            base_url=f"http://{registry}/v2/{repository}/", trust_env=False, timeout=120
+        ) as http:
+            uploaded = [_upload(http, _LAYER, layer) for layer in layers]
+            config = {
+                "architecture": architecture(),
+                "os": "linux",
+                "created": "1970-01-01T00:00:00Z",
+                "config": settings,
+                "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in uploaded]},
+            }
+            manifest = {
+                "schemaVersion": 2,
+                "mediaType": _MANIFEST,
+                "config": _upload(http, _CONFIG, json.dumps(config).encode()),
+                "layers": uploaded,
+            }
+            body = json.dumps(manifest).encode()
+            http.put("manifests/latest", content=body, headers={"Content-Type": _MANIFEST}).raise_for_status()
+    except httpx.HTTPError as error:
+        reason = str(error).partition("\n")[0]
+        raise Error(
+            f"Could not push {repository} to {registry}: {reason}\n"
+            "Check that the registry is running and that the name is in lower case."
+        ) from error
+    return f"{registry}/{repository}@{_digest(body)}"
+
+
+def _upload(http: httpx.Client, media_type: str, content: bytes) -> dict[str, object]:
+    digest = _digest(content)
+    if not http.head(f"blobs/{digest}").is_success:
+        location = httpx.URL(http.post("blobs/uploads/").raise_for_status().headers["Location"])
+        http.put(location.copy_add_param("digest", digest), content=content).raise_for_status()
+    return {"mediaType": media_type, "digest": digest, "size": len(content)}
+
+
+def _digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
