@@ -1,0 +1,120 @@
+# shellcheck shell=bash
+# Sourced by scripts/demo and scripts/test. Each need_* installs only what is missing.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+PATH=$ROOT/.venv/bin:$ROOT/build/bin:$PATH:/usr/sbin:/sbin
+
+say() { printf '%s\n' "$@" >&2; }
+die() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# Shows a command's output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || die "$output" "Failed: $*"
+}
+
+# Changes when the files do, or when the checkout moves: a virtual environment holds absolute paths.
+fingerprint() { (cd "$ROOT" && pwd && cat "$@") | cksum; }
+is_current() { [[ -f $1 && $(<"$1") == "$2" ]]; }
+
+# need_python EXTRA: the project in .venv. EXTRA is "dev" for the test tools, or empty.
+need_python() {
+  local extra=$1 stamp=$ROOT/.venv/installed wanted
+  wanted=$(fingerprint pyproject.toml constraints.txt)
+  if [[ -x $ROOT/.venv/bin/python ]] && is_current "$stamp${extra:+-$extra}" "$wanted"; then return; fi
+  say "Installing Python packages into .venv ..."
+  "$ROOT/.venv/bin/pip" --version &>/dev/null || make_venv
+  (cd "$ROOT" && quietly .venv/bin/pip install -c constraints.txt -e ".${extra:+[$extra]}")
+  echo "$wanted" >"$stamp"
+  echo "$wanted" >"$stamp${extra:+-$extra}"
+}
+
+make_venv() {
+  local python PATH=${PATH#"$ROOT/.venv/bin:"}
+  for python in python3 python3.13 python3.12 python3.11; do
+    if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      # Debian ships venv's installer in a package of its own.
+      "$python" -c 'import ensurepip' 2>/dev/null ||
+        install_packages "$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')"
+      quietly "$python" -m venv --clear "$ROOT/.venv"
+      return
+    fi
+  done
+  die "Python 3.11 or later is missing. Install it, then run this again."
+}
+
+need_contract_tools() {
+  local stamp=$ROOT/node_modules/.installed wanted tool binaries
+  wanted=$(fingerprint package.json package-lock.json)
+  if ! is_current "$stamp" "$wanted"; then
+    if ! have npm || ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
+      die "Node 20 or later, with npm, is missing. Install it, then run this again."
+    fi
+    say "Installing the contract tools into node_modules ..."
+    (cd "$ROOT" && quietly npm ci --include=dev --include=optional --ignore-scripts --no-audit --no-fund)
+    echo "$wanted" >"$stamp"
+  fi
+  # Link the real binaries: npm's wrapper exits 0 when forge fails.
+  mkdir -p "$ROOT/build/bin"
+  for tool in forge anvil; do
+    binaries=("$ROOT/node_modules/@foundry-rs/$tool"-*/bin/"$tool")
+    [[ -x ${binaries[0]} ]] || die "npm installed no $tool for $(uname -sm). Use Linux on x86-64 or Arm."
+    [[ $ROOT/build/bin/$tool -ef ${binaries[0]} ]] || ln -sf "${binaries[0]}" "$ROOT/build/bin/$tool"
+  done
+}
+
+# Call need_python first.
+need_containers() {
+  local missing=()
+  # A `docker` command proves nothing: it may be a client alone.
+  have dockerd || engine_is_usable || missing+=(docker.io)
+  have docker-registry || have registry || missing+=(docker-registry)
+  have busybox || missing+=(busybox-static)
+  if ((${#missing[@]})); then install_packages "${missing[@]}"; fi
+}
+
+engine_is_usable() {
+  # For a user with Podman, the devnet says how to start it. That is better advice than a second engine.
+  if ((EUID != 0)) && have podman; then return; fi
+  "$ROOT/.venv/bin/python" -c 'import sys, gpuyard_devnet.engine as e; sys.exit(not e.running_engine())'
+}
+
+install_packages() {
+  have apt-get || die "Install your system's equivalent of these Debian packages, then run this again: $*"
+  if ((EUID != 0)) || [[ -n ${NO_APT:-} ]]; then
+    die "Some system packages are missing. Run this, then try again:" \
+      "  sudo apt-get install --no-install-recommends $*"
+  fi
+  say "Installing system packages: $* ..."
+  apt_install_without_services "$@"
+}
+
+# Debian starts a service when it installs it, and at every boot. Docker's rewrites the firewall and the
+# registry's listens on every address. The devnet runs private copies, so it needs neither.
+apt_install_without_services() (
+  policy=/usr/sbin/policy-rc.d
+  new_services=()
+  have dockerd || new_services+=(docker.service docker.socket)
+  have containerd || new_services+=(containerd.service)
+  have docker-registry || new_services+=(docker-registry.service)
+
+  # shellcheck disable=SC2317,SC2329  # The trap calls it.
+  finish() {
+    rm -f "$policy"
+    if [[ -e $policy.gpuyard || -L $policy.gpuyard ]]; then mv "$policy.gpuyard" "$policy"; fi
+    for service in "${new_services[@]}"; do
+      if [[ -e /lib/systemd/system/$service ]]; then deb-systemd-helper disable "$service"; fi
+      if [[ -e /etc/init.d/${service%.service} ]]; then update-rc.d "${service%.service}" disable; fi
+    done
+  }
+
+  export DEBIAN_FRONTEND=noninteractive
+  # One unreachable source need not matter. If it does, the install says so.
+  apt-get update &>/dev/null || true
+  if [[ -e $policy || -L $policy ]]; then mv -n "$policy" "$policy.gpuyard"; fi
+  trap 'DPKG_MAINTSCRIPT_PACKAGE=gpuyard finish' EXIT
+  printf '#!/bin/sh\nexit 101\n' >"$policy"
+  chmod 755 "$policy"
+  quietly apt-get install -y --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120 "$@"
+)
