@@ -1,0 +1,76 @@
+"""Follows the market's events, a range of blocks at a time."""
+
+import logging
+
+from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.errors import ChainError, RpcUnavailableError
+from gpuyard_protocol.model.events import Log
+from gpuyard_protocol.model.types import Block
+from gpuyard_stats.rows import KINDS, MissingEventsError
+from gpuyard_stats.store import Checkpoint, Store
+
+# A lagging node behind a balancer can omit the newest logs with no error, so these blocks are read again.
+OVERLAP = 4
+# A head further than this below the cursor is a node that is still syncing, and no reorg.
+DEEPEST_REORG = 1000
+
+_log = logging.getLogger(__name__)
+
+
+class Indexer:
+    def __init__(self, reader: Reader, store: Store, longest_range: int = 2000) -> None:
+        self._reader = reader
+        self._node = reader.node
+        self._store = store
+        self._longest_range = self._span = longest_range
+
+    def step(self) -> bool:
+        """Indexes the next range, and says whether the index has reached the head."""
+        head = self._node.block()
+        cursor = self._rewind_to_chain(head)
+        if cursor and cursor.block == head.number:
+            return True
+        start = cursor.block + 1 if cursor else self._reader.first_block()
+        last = head if head.number < start + self._span else self._node.block(start + self._span - 1)
+        end = Checkpoint(last.number, last.hash)
+        first = max(start - OVERLAP, 0) if cursor else start
+        logs = self._logs(range(first, end.block + 1))
+        # Logs carry no proof of their branch. If both ends still stand, these are of the cursor's.
+        if not (self._is_on_chain(end) and (cursor is None or self._is_on_chain(cursor))):
+            return False
+        try:
+            self._store.apply(first, end, logs)
+        except MissingEventsError:
+            self._store.rewind(None)  # The hole can be anywhere behind the cursor.
+            raise
+        return end.block == head.number
+
+    def _rewind_to_chain(self, head: Block) -> Checkpoint | None:
+        """Undoes what a reorg took away, and returns the cursor."""
+        checkpoints = self._store.checkpoints()
+        if not checkpoints:
+            return None
+        cursor = checkpoints[0]
+        if cursor == Checkpoint(head.number, head.hash):
+            return cursor
+        if cursor.block - head.number > DEEPEST_REORG:
+            raise ChainError(f"The node is at block {head.number}, far behind the index at {cursor.block}.")
+        shared = next((at for at in checkpoints if at.block <= head.number and self._is_on_chain(at)), None)
+        if shared != cursor:
+            target = f"block {shared.block}" if shared else "the market's first block"
+            _log.warning("Block %d has left the chain. Going back to %s.", cursor.block, target)
+            self._store.rewind(shared)
+        return shared
+
+    def _is_on_chain(self, checkpoint: Checkpoint) -> bool:
+        return self._node.block(checkpoint.block).hash == checkpoint.hash
+
+    def _logs(self, blocks: range) -> list[Log]:
+        try:
+            logs = self._reader.logs(blocks, KINDS)
+        except RpcUnavailableError:
+            # The reader halves a range that a node refuses, but some nodes time out instead.
+            self._span = max(self._span // 2, 1)
+            raise
+        self._span = min(self._span * 2, self._longest_range)
+        return logs

@@ -1,0 +1,34 @@
+"""The names under which runs are counted. Anyone can choose them, so each is cut down to a plain word."""
+
+import re
+import unicodedata
+
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.images import parse_image
+from gpuyard_protocol.model.spec import decode_spec
+
+UNKNOWN = "unknown"
+LONGEST_NAME = 64
+
+
+def normalise(text: str | None) -> str | None:
+    """None if nothing is left, so that the next source of a name gets its turn."""
+    folded = unicodedata.normalize("NFKC", text or "").casefold()
+    word = re.sub(r"[^a-z0-9._+]+", "-", folded).lstrip("-._+")
+    return word[:LONGEST_NAME].rstrip("-._") or None
+
+
+def spec_names(encoded: bytes) -> tuple[str | None, str]:
+    """The framework and the task type. The contract takes any bytes, and an unreadable spec names neither."""
+    try:
+        spec = decode_spec(encoded)
+    except InputError:
+        return None, UNKNOWN
+    return normalise(spec.framework), normalise(spec.task_type) or UNKNOWN
+
+
+def image_name(reference: str) -> str:
+    try:
+        return normalise(parse_image(reference).repository.rpartition("/")[2]) or UNKNOWN
+    except InputError:
+        return UNKNOWN

@@ -1,0 +1,72 @@
+"""The periodic work: catch up with the chain, then rebuild what the API serves."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from gpuyard_protocol.errors import ChainError, Error
+from gpuyard_stats.document import Figures, Refresh, build_document
+from gpuyard_stats.indexer import Indexer
+from gpuyard_stats.store import Store
+
+_PROGRESS_SECONDS = 10
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Replaced whole, so that a request takes no lock and runs no query. `document` is JSON."""
+
+    figures: Figures
+    refresh: Refresh
+    document: bytes
+
+
+class Refresher:
+    def __init__(self, indexer: Indexer, store: Store) -> None:
+        self._indexer = indexer
+        self._store = store
+        self._stopping = threading.Event()
+        self._last_problem: str | None = None
+        self.snapshot = _snapshot(store.figures(), Refresh())
+
+    def refresh(self) -> None:
+        """Never raises: a failure keeps the last good figures, and is published beside them."""
+        attempt = replace(self.snapshot.refresh, attempted_at=datetime.now(UTC))
+        try:
+            if self._catch_up(attempt):
+                done = replace(attempt, updated_at=datetime.now(UTC), error=None)
+                self.snapshot = _snapshot(self._store.figures(), done)
+                self._last_problem = None
+        except Exception as error:
+            self._log_once(error)
+            # Other errors may name the operator's files or database.
+            public = str(error) if isinstance(error, ChainError) else "The refresh failed. The log says why."
+            self.snapshot = _snapshot(self.snapshot.figures, replace(attempt, error=public))
+
+    def stop(self) -> None:
+        """Ends a refresh after the range in hand."""
+        self._stopping.set()
+
+    def _catch_up(self, attempt: Refresh) -> bool:
+        shown_at = time.monotonic()
+        while not self._stopping.is_set():
+            if self._indexer.step():
+                return True
+            if time.monotonic() - shown_at > _PROGRESS_SECONDS:
+                self.snapshot = _snapshot(self._store.figures(), attempt)
+                shown_at = time.monotonic()
+        return False
+
+    def _log_once(self, error: Exception) -> None:
+        if str(error) != self._last_problem and not self._stopping.is_set():
+            _log.warning("The refresh failed. %s", error, exc_info=not isinstance(error, Error))
+        self._last_problem = str(error)
+
+
+def _snapshot(figures: Figures, refresh: Refresh) -> Snapshot:
+    document = build_document(figures, refresh)
+    return Snapshot(figures, refresh, document.model_dump_json(by_alias=True).encode())

@@ -1,0 +1,122 @@
+"""From a range of the market's events to the rows that record them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eth_abi.abi import encode
+from eth_utils.crypto import keccak
+from sqlalchemy import Table
+
+from gpuyard_protocol.errors import ChainError
+from gpuyard_protocol.model import events
+from gpuyard_protocol.model.gpus import gpu_name
+from gpuyard_stats import schema
+from gpuyard_stats.names import image_name, spec_names
+
+Row = dict[str, Any]
+
+KINDS: tuple[type[events.Event], ...] = (
+    events.RegisterCluster,
+    events.ClusterModeSet,
+    events.TaskSubmitted,
+    events.TaskAssigned,
+    events.StartRun,
+    events.TaskEnded,
+)
+
+
+class MissingEventsError(ChainError):
+    def __init__(self, task: int) -> None:
+        super().__init__(f"The node left out events of task {task}. It may lag, or keep no old logs.")
+
+
+@dataclass(frozen=True)
+class Submission:
+    client: str
+    spec: bytes
+
+
+def earlier_tasks(logs: Sequence[events.Log]) -> set[int]:
+    """The tasks that these events speak of, and that were submitted before them."""
+    named = {log.event.task for log in logs if isinstance(log.event, events.StartRun | events.TaskEnded)}
+    return named - {log.event.task for log in logs if isinstance(log.event, events.TaskSubmitted)}
+
+
+def to_rows(logs: Sequence[events.Log], earlier: Mapping[int, Submission]) -> dict[Table, list[Row]]:
+    """`logs` covers whole blocks, and `earlier` has what is on record of its `earlier_tasks`."""
+    if missing := earlier_tasks(logs) - earlier.keys():
+        raise MissingEventsError(min(missing))
+    rows: dict[Table, list[Row]] = {table: [] for table in schema.EVENT_TABLES}
+    submissions = dict(earlier)
+    assigned: dict[int, events.TaskAssigned] = {}
+    modes: dict[tuple[int, int], Row] = {}
+    for log in logs:
+        at = {"block": log.block_number}
+        match event := log.event:
+            case events.RegisterCluster():
+                rows[schema.clusters].append(at | _cluster(event))
+            case events.ClusterModeSet():
+                modes[event.cluster, log.block_number] = at | _mode(event)
+            case events.TaskSubmitted():
+                submissions[event.task] = Submission(event.client, event.spec)
+                rows[schema.tasks].append(at | _task(event))
+            case events.TaskAssigned():
+                assigned[event.task] = event
+            case events.StartRun():
+                if event.task not in assigned:  # One transaction emits both.
+                    raise MissingEventsError(event.task)
+                row = _assignment(submissions[event.task], assigned[event.task], event)
+                rows[schema.assignments].append(at | row)
+            case events.TaskEnded():
+                rows[schema.endings].append(at | _ending(event))
+    return rows | {schema.cluster_modes: list(modes.values())}
+
+
+def _cluster(event: events.RegisterCluster) -> Row:
+    return {"cluster": event.cluster, "provider": event.provider, "gpu": gpu_name(event.gpu_class.gpu_id)}
+
+
+def _mode(event: events.ClusterModeSet) -> Row:
+    return {"cluster": event.cluster, "mode": event.mode.label}
+
+
+def _task(event: events.TaskSubmitted) -> Row:
+    framework, task_type = spec_names(event.spec)
+    return {
+        "task": event.task,
+        "time": event.time,
+        "client": event.client,
+        "gpu": gpu_name(event.gpu_class.gpu_id),
+        "task_type": task_type,
+        "framework": framework,
+        "spec": event.spec,
+    }
+
+
+def _assignment(submission: Submission, assigned: events.TaskAssigned, start: events.StartRun) -> Row:
+    return {
+        "task": start.task,
+        "time": assigned.time,
+        "cluster": assigned.cluster,
+        "provider": start.provider,
+        "fingerprint": _fingerprint(submission, assigned.cluster, start),
+        "image_name": image_name(start.train_image),
+    }
+
+
+def _ending(event: events.TaskEnded) -> Row:
+    return {
+        "task": event.task,
+        "time": event.time,
+        "reason": event.ending.reason.label,
+        "cause": event.ending.cause,
+        "exit_code": event.ending.exit_code,
+    }
+
+
+def _fingerprint(submission: Submission, cluster: int, start: events.StartRun) -> str:
+    """As `Scheduler._fingerprint`, where a cluster's id is its index plus one."""
+    work = encode(["string", "string", "bytes"], [start.data_image, start.train_image, submission.spec])
+    fields = encode(["address", "uint32", "bytes4"], [submission.client, cluster + 1, keccak(work)[:4]])
+    return keccak(fields)[:8].hex()

@@ -1,0 +1,227 @@
+import json
+from contextlib import ExitStack, closing
+
+import pytest
+from sqlalchemy import select
+
+from gpuyard_protocol.errors import ChainError, RpcUnavailableError
+from gpuyard_protocol.model.types import ClusterMode, Ending, Reason
+from gpuyard_stats import schema
+from gpuyard_stats.database import Database
+from gpuyard_stats.indexer import DEEPEST_REORG, OVERLAP, Indexer
+from gpuyard_stats.refresher import Refresher
+from gpuyard_stats.store import Checkpoint, Store
+
+
+class Index:
+    def __init__(self, chain, database, **options):
+        self.database = database
+        self.store = Store(database, chain.node.chain_name, chain.scheduler)
+        self.indexer = Indexer(chain.reader, self.store, **options)
+
+    def catch_up(self):
+        assert any(self.indexer.step() for _ in range(100))
+        return self
+
+    def counts(self):
+        return {tally.framework: (tally.successes, tally.runs) for tally in self.store.figures().tallies}
+
+    def tables(self):
+        with self.database.read() as connection:
+            return {table.name: set(connection.execute(select(table))) for table in schema.EVENT_TABLES}
+
+
+@pytest.fixture
+def new_index(chain, tmp_path_factory):
+    with ExitStack() as stack:
+
+        def build(**options):
+            database = Database(str(tmp_path_factory.mktemp("stats") / "stats.db"))
+            return Index(chain, stack.enter_context(closing(database)), **options)
+
+        yield build
+
+
+def run(chain, image, news=Reason.FINISHED, **order):
+    chain.report(chain.submit(image=image, **order), news)
+
+
+def mine(chain, blocks):
+    chain.node.rpc.request("anvil_mine", blocks)
+
+
+def fork(chain):
+    """Returns a function that takes the chain back to this block."""
+    snapshot = chain.node.rpc.request("evm_snapshot")
+
+    def revert():
+        assert chain.node.rpc.request("evm_revert", snapshot)
+        # The old senders would send their lost transactions again.
+        chain.client, chain.provider = chain.sender(), chain.sender()
+
+    return revert
+
+
+def test_the_chain_alone_gives_successes_failures_and_causes(chain, new_index):
+    chain.list_cluster()
+    run(chain, "team/jax:1")
+    run(chain, "other", Ending(Reason.JOB_FAILED, "exit_code", 3), spec=b'{"framework":"JAX"}')
+    run(chain, "team/jax:1", Reason.DECLINED)
+    index = new_index().catch_up()
+    assert index.counts() == {"jax": (1, 2)}
+    assert ("job_failed", "exit_code", 3) in {row[-3:] for row in index.tables()["endings"]}
+
+
+def test_garbage_and_odd_names_do_not_stop_the_index(chain, new_index):
+    gpu = f"#{2**256 - 1}"
+    chain.list_cluster(gpu)
+    run(chain, "<b>'/", Ending(Reason.JOB_FAILED, "A\0<b>"), gpu=gpu, spec=b"\xff\0" * 100)
+    run(chain, "x" * 500, gpu=gpu, spec=b'{"framework":"\\u0000"}')
+    index = new_index().catch_up()
+    assert index.counts() == {"unknown": (0, 1), "x" * 64: (1, 1)}
+    assert index.store.figures().gpus == (gpu,)
+
+
+def test_the_fingerprint_from_events_is_the_contracts(chain, new_index):
+    chain.list_cluster("t4")
+    task = chain.submit(image="train:1", data_image="data:2", spec=b'{"name":"waits"}')
+    mine(chain, 2 * OVERLAP)
+    index = new_index().catch_up()
+    assert index.store.assignment(task) is None
+    chain.list_cluster()
+    assert index.catch_up().store.assignment(task).fingerprint == chain.reader.task(task).fingerprint
+
+
+def test_a_gpu_is_supported_until_its_last_cluster_retires(chain, new_index):
+    chain.list_cluster("t4", open_now=False)
+    for cluster in (chain.list_cluster("t4"), chain.list_cluster("l4")):
+        chain.provider.transact(chain.calls.set_mode(cluster, ClusterMode.RETIRED))
+    assert new_index().catch_up().store.figures().gpus == ("t4",)
+
+
+@pytest.mark.parametrize("longest_range", [1, 2000], ids=["to a checkpoint", "past every checkpoint"])
+@pytest.mark.parametrize("padding", [0, 30], ids=["shorter", "longer"])
+def test_after_a_reorg_the_tables_are_those_of_a_new_index(chain, new_index, longest_range, padding):
+    chain.list_cluster()
+    run(chain, "kept")
+    chain.submit("t4", image="waits")
+    revert = fork(chain)
+    chain.list_cluster("t4")
+    chain.report(1, Reason.FINISHED)
+    run(chain, "lost")
+    mine(chain, 3 * OVERLAP)
+    index = new_index(longest_range=longest_range).catch_up()
+    assert index.counts() == {"kept": (1, 1), "waits": (1, 1), "lost": (1, 1)}
+
+    revert()
+    chain.list_cluster("l4")
+    run(chain, "new", Reason.JOB_FAILED, gpu="l4")
+    mine(chain, padding)
+    assert index.catch_up().counts() == {"kept": (1, 1), "new": (0, 1)}
+    assert index.tables() == new_index().catch_up().tables()
+
+
+def test_a_range_that_a_reorg_overtakes_is_not_stored(chain, new_index, monkeypatch):
+    chain.list_cluster()
+    revert = fork(chain)
+    run(chain, "lost")
+    read = chain.reader.logs
+
+    def read_then_reorg(*arguments):
+        monkeypatch.setattr(chain.reader, "logs", read)
+        logs = read(*arguments)
+        revert()
+        mine(chain, 5)
+        return logs
+
+    monkeypatch.setattr(chain.reader, "logs", read_then_reorg)
+    index = new_index()
+    assert not index.indexer.step()
+    assert index.counts() == {}
+
+
+def test_logs_that_a_lagging_node_left_out_are_read_again(chain, new_index, monkeypatch):
+    chain.list_cluster()
+    task = chain.submit(image="jax")
+    index = new_index().catch_up()
+    chain.report(task, Reason.FINISHED)
+    read = chain.reader.logs
+    with monkeypatch.context() as patch:
+        patch.setattr(chain.reader, "logs", lambda blocks, kinds: read(blocks[:-1], kinds))
+        assert index.catch_up().counts() == {}
+    mine(chain, 1)
+    assert index.catch_up().counts() == {"jax": (1, 1)}
+
+
+def test_an_older_hole_rebuilds_the_index(chain, new_index, monkeypatch):
+    chain.list_cluster()
+    task = chain.submit(image="jax")
+    mine(chain, 2 * OVERLAP)
+    with monkeypatch.context() as patch:
+        patch.setattr(chain.reader, "logs", lambda *_: [])
+        index = new_index().catch_up()
+    chain.report(task, Reason.FINISHED)
+    with pytest.raises(ChainError, match="left out events"):
+        index.catch_up()
+    assert index.catch_up().counts() == {"jax": (1, 1)}
+
+
+def test_a_node_that_is_still_syncing_does_not_empty_the_index(chain, new_index):
+    index = new_index()
+    ahead = Checkpoint(chain.node.block().number + DEEPEST_REORG + 1, "hash")
+    index.store.apply(0, ahead, [])
+    with pytest.raises(ChainError, match="far behind"):
+        index.catch_up()
+    assert index.store.checkpoints() == [ahead]
+
+
+def test_a_range_that_times_out_is_shortened(chain, new_index, monkeypatch):
+    chain.list_cluster()
+    run(chain, "jax")
+    mine(chain, 16)
+    read = chain.reader.logs
+
+    def only_short_ranges(blocks, kinds):
+        if len(blocks) > 8:
+            raise RpcUnavailableError("The node timed out.")
+        return read(blocks, kinds)
+
+    monkeypatch.setattr(chain.reader, "logs", only_short_ranges)
+    index = new_index(longest_range=32)
+    refresher = Refresher(index.indexer, index.store)
+    for _ in range(20):
+        refresher.refresh()
+    assert refresher.snapshot.figures.block == chain.node.block().number
+    assert index.counts() == {"jax": (1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("failure", "shown"),
+    [
+        (RpcUnavailableError("The node does not answer."), "The node does not answer."),
+        (KeyError("private"), "The refresh failed. The log says why."),
+    ],
+)
+def test_an_outage_keeps_the_last_figures_and_then_heals(chain, new_index, monkeypatch, failure, shown):
+    index = new_index()
+    refresher = Refresher(index.indexer, index.store)
+
+    def refreshed():
+        refresher.refresh()
+        return json.loads(refresher.snapshot.document)
+
+    def fail(*_):
+        raise failure
+
+    chain.list_cluster()
+    run(chain, "jax")
+    before = refreshed()
+    run(chain, "jax")
+    with monkeypatch.context() as patch:
+        patch.setattr(chain.node.rpc, "request", fail)
+        during = refreshed()
+    assert during.pop("frameworkAttemptedAt") != before.pop("frameworkAttemptedAt")
+    assert during == before | {"frameworkError": shown}
+    after = refreshed()
+    assert after["frameworkError"] is None
+    assert after["frameworkStats"]["unknown"]["cpu"]["jax"]["modelCount"] == 2
