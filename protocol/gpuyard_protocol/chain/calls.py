@@ -60,10 +60,6 @@ class Calls:
         return Call(self._scheduler, data, spare_gas=MATCHING_GAS * matches)
 
 
-def deploy_scheduler() -> Call:
-    return Call(None, load_abi("Scheduler").deployment())
-
-
 def _order(order: Order) -> tuple[Any, ...]:
     return (
         order.data_image,

@@ -4,6 +4,7 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from eth_account.signers.local import LocalAccount
@@ -56,12 +57,12 @@ class Pending:
 class Sender:
     """Threads and processes can share a key, as long as they share the state folder."""
 
-    def __init__(self, node: Node, account: LocalAccount) -> None:
+    def __init__(self, node: Node, account: LocalAccount, state: Path | None = None) -> None:
         self.account = account
         self.address: str = account.address
         self._node = node
         self._rpc = node.rpc
-        path = state_folder() / "transactions" / f"{node.chain_name}-{self.address}.sqlite"
+        path = (state or state_folder()) / "transactions" / f"{node.chain_name}-{self.address}.sqlite"
         self._journal = TransactionJournal(path)
 
     def transact(self, call: Call, timeout: float = 600) -> Receipt:

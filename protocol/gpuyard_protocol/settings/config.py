@@ -1,6 +1,7 @@
 """Which market to use: arguments first, then the environment, then config.toml."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -31,6 +32,10 @@ def redact_url(url: str) -> str:
     """The scheme and host alone: an API key can be in the user name, the path or the query."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def may_hold_key(url: str) -> bool:
+    return "@" in url or bool(re.search(r"[\w-]{16}", url.removeprefix(redact_url(url))))
 
 
 Url = Annotated[str, AfterValidator(checked_by(parse_url))]

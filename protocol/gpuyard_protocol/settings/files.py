@@ -57,6 +57,15 @@ def write_toml(path: Path, document: Document) -> None:
     write_private(path, tomli_w.dumps(document.model_dump(mode="json", exclude_none=True)).encode())
 
 
+def check_writable(path: Path) -> None:
+    """Fails now if writing would, before something is done that only this file will record."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
 def write_private(path: Path, content: bytes) -> None:
     """Replaces the file in one step. Only its owner can read it, since even an RPC URL may hold a key."""
     path.parent.mkdir(parents=True, exist_ok=True)

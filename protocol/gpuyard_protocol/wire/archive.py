@@ -12,6 +12,7 @@ from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.text import quote
 
 MOST_ENTRIES = 200_000
+EMPTY_DIGEST = hashlib.sha256(bytes(tarfile.RECORDSIZE)).hexdigest()
 
 
 def file_digest(path: Path) -> str:

@@ -1,0 +1,57 @@
+"""A fresh market on a real node, with short ways to act on it."""
+
+from gpuyard_devnet.accounts import funded_account
+from gpuyard_protocol.chain.calls import Calls
+from gpuyard_protocol.chain.deploy import deploy_market
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.model.events import RegisterCluster, TaskSubmitted
+from gpuyard_protocol.model.gpus import parse_gpu
+from gpuyard_protocol.model.types import Ending, Order, Reason, Terms, Update
+
+DAY = 86400
+
+
+class Chain:
+    def __init__(self, rpc):
+        self.rpc = rpc
+        self.node = Node(rpc)
+        self._senders = []
+        self.deployer, self.client, self.provider = self.sender(), self.sender(), self.sender()
+        self.scheduler = deploy_market(self.deployer)
+        self.reader = Reader(self.node, self.scheduler)
+        self.calls = Calls(self.scheduler)
+
+    def sender(self):
+        """A new funded account. Its key is `.account`."""
+        self._senders.append(Sender(self.node, funded_account(self.node)))
+        return self._senders[-1]
+
+    def list_cluster(self, gpu="cpu", *, provider=None, price=0, longest_task=DAY, open_now=True):
+        call = self.calls.list_cluster(parse_gpu(gpu)[0], price, longest_task, open_now=open_now)
+        return first(RegisterCluster, (provider or self.provider).transact(call)).cluster
+
+    def submit(self, gpu="cpu", *, image="train", data_image="", client=None, spec=b"", allowed=(), **terms):
+        terms = Terms(**{"max_price": 0, "time_limit": 3600} | terms)
+        order = Order(data_image, image, parse_gpu(gpu)[0], terms, (), tuple(allowed), spec)
+        return first(TaskSubmitted, (client or self.client).transact(self.calls.submit([order]))).task
+
+    def report(self, task, news, *, provider=None):
+        """`news` is a Status, a Reason or an Ending."""
+        news = Ending(news) if isinstance(news, Reason) else news
+        update = Update(task, self.reader.task(task).fingerprint, news)
+        return (provider or self.provider).transact(self.calls.report([update]))
+
+    def pass_time(self, seconds):
+        self.node.rpc.request("evm_increaseTime", seconds)
+        self.node.rpc.request("evm_mine")
+
+    def close(self):
+        for sender in self._senders:
+            sender.close()
+        self.node.close()
+
+
+def first(kind, receipt):
+    return next(event for event in receipt.events if isinstance(event, kind))
