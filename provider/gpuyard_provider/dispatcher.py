@@ -1,0 +1,79 @@
+"""Turns the plan's chain actions into transactions, one round at a time, without blocking the daemon."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+
+from gpuyard_protocol.chain.calls import Call, Calls
+from gpuyard_protocol.chain.sender import Pending, Sender
+from gpuyard_protocol.errors import Error, NotFoundError, RevertError
+from gpuyard_protocol.model.types import ClusterMode, Update
+from gpuyard_provider.notices import Notices
+from gpuyard_provider.plan import ChainAction, SetMode
+
+log = logging.getLogger(__name__)
+
+_BATCH = 20
+_RETRY_SECONDS = 2
+
+
+class Dispatcher:
+    def __init__(self, sender: Sender, calls: Calls, notices: Notices) -> None:
+        self._sender = sender
+        self._calls = calls
+        self._notices = notices
+        self._pending: list[Pending] = []
+        self._mined_in = 0
+        self._refused_at: dict[Call, float] = {}
+
+    def collect(self) -> None:
+        for pending in list(self._pending):
+            try:
+                receipt = self._sender.poll(pending)
+            except (RevertError, NotFoundError) as error:
+                self._notices.warn(f"A transaction failed: {error}")
+            else:
+                if receipt is None:
+                    continue
+                self._mined_in = max(self._mined_in, receipt.block_number)
+            self._pending.remove(pending)
+
+    def is_ready(self, block: int) -> bool:
+        """Whether a plan that was made at this block has seen all that we sent."""
+        return not self._pending and block >= self._mined_in
+
+    def send(self, actions: Sequence[ChainAction]) -> None:
+        now = time.monotonic()
+        self._refused_at = {call: at for call, at in self._refused_at.items() if now - at < _RETRY_SECONDS}
+        for call, notes in self._transactions(actions):
+            if call in self._refused_at:
+                continue
+            try:
+                self._pending.append(self._sender.send(call))
+            except Error as error:
+                self._refused_at[call] = now
+                self._notices.warn(str(error))
+            else:
+                for note in notes:
+                    log.info("%s", note)
+
+    def _transactions(self, actions: Sequence[ChainAction]) -> Iterator[tuple[Call, list[str]]]:
+        """Pauses go first, or the end of a task would hand its cluster the next one."""
+        modes = [action for action in actions if isinstance(action, SetMode)]
+        yield from self._set_modes([action for action in modes if action.mode is ClusterMode.PAUSED])
+        updates = [action for action in actions if isinstance(action, Update)]
+        for start in range(0, len(updates), _BATCH):
+            yield self._calls.report(updates[start : start + _BATCH]), []
+        yield from self._set_modes([action for action in modes if action.mode is ClusterMode.OPEN])
+
+    def _set_modes(self, actions: Sequence[SetMode]) -> Iterator[tuple[Call, list[str]]]:
+        for start in range(0, len(actions), _BATCH):
+            batch = actions[start : start + _BATCH]
+            call = self._calls.batch([self._calls.set_mode(action.cluster, action.mode) for action in batch])
+            yield call, [_describe(action) for action in batch]
+
+
+def _describe(action: SetMode) -> str:
+    if action.mode is ClusterMode.OPEN:
+        return f"Opening cluster {action.cluster}."
+    return f"Pausing cluster {action.cluster}: {action.why.rstrip('.')}."

@@ -1,0 +1,1 @@
+"""The gateway: how a client reads its log and result from the provider."""

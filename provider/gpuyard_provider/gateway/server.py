@@ -1,0 +1,48 @@
+"""Serves the gateway over TLS from a thread of the daemon."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+
+from gpuyard_protocol.errors import Error
+from gpuyard_provider.background import finishes_within, in_background
+from gpuyard_provider.config import parse_listen
+from gpuyard_provider.gateway.certificate import certificate_hash
+
+
+@contextmanager
+def serving(app: FastAPI, listen: str, certificate: Path) -> Iterator[None]:
+    certificate_hash(certificate)
+    host, port = parse_listen(listen)
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise Error(
+            f"The gateway cannot listen on {listen}: {error.strerror}. Change gateway.listen."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        app,
+        ssl_certfile=certificate,
+        log_config=None,
+        log_level="error",
+        lifespan="off",
+        limit_concurrency=512,
+    )
+    server = uvicorn.Server(config)
+    with listener:
+        thread = in_background(lambda: server.run([listener]), "gateway")
+        while not server.started:
+            if finishes_within(thread, 0.01):
+                raise Error(f"The gateway did not start: {thread.exception()}. Check {certificate}.")
+        try:
+            yield
+        finally:
+            server.should_exit = server.force_exit = True
+            finishes_within(thread, 2)

@@ -1,0 +1,128 @@
+"""What the daemon must still know after a crash."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from gpuyard_protocol.model.types import Ending
+from gpuyard_protocol.settings.database import Database
+from gpuyard_provider.runs import Run
+
+_MIGRATIONS = [
+    """
+    CREATE TABLE runs (
+        key TEXT PRIMARY KEY,
+        task INTEGER NOT NULL,
+        run TEXT NOT NULL,
+        closed_at REAL
+    );
+    CREATE INDEX runs_by_task ON runs (task);
+    CREATE INDEX runs_by_closing ON runs (closed_at);
+    CREATE TABLE reports (
+        service TEXT NOT NULL,
+        key TEXT NOT NULL,
+        body BLOB NOT NULL,
+        due_at REAL NOT NULL DEFAULT 0,
+        tries INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (service, key)
+    );
+    CREATE TABLE cordons (cluster INTEGER PRIMARY KEY)
+    """
+]
+_RUN = TypeAdapter(Run)
+
+
+@dataclass(frozen=True)
+class QueuedReport:
+    service: str
+    key: str
+    body: bytes
+    tries: int
+
+
+class Journal:
+    """A run is open until it has ended and the chain no longer holds its task."""
+
+    def __init__(self, state: Path) -> None:
+        self._database = Database(state / "journal.sqlite", _MIGRATIONS)
+        self._editing = threading.RLock()
+
+    def add(self, run: Run) -> None:
+        self._database.execute(
+            "INSERT INTO runs VALUES (?, ?, ?, NULL)", run.key, run.task, _RUN.dump_json(run)
+        )
+
+    def run(self, key: str) -> Run:
+        return self._runs("key = ?", key)[0]
+
+    def change(self, key: str, **fields: Any) -> Run:
+        with self._editing:
+            run = replace(self.run(key), **fields)
+            self._database.execute("UPDATE runs SET run = ? WHERE key = ?", _RUN.dump_json(run), key)
+            return run
+
+    def give_verdict(self, key: str, verdict: Ending) -> Run:
+        """The first verdict stands: a job that is stopped at its limit has not failed with code 143."""
+        with self._editing:
+            run = self.run(key)
+            return run if run.verdict else self.change(key, verdict=verdict)
+
+    def close_run(self, key: str, now: float) -> None:
+        self._database.execute("UPDATE runs SET closed_at = ? WHERE key = ?", now, key)
+
+    def open_runs(self) -> list[Run]:
+        return self._runs("closed_at IS NULL")
+
+    def reopen(self, keys: Iterable[str]) -> None:
+        """A reorg can bring back a task whose run was closed."""
+        for key in keys:
+            self._database.execute(
+                "UPDATE runs SET closed_at = NULL WHERE key = ? AND closed_at NOT NULL", key
+            )
+
+    def runs_of_task(self, task: int) -> list[Run]:
+        """The newest first."""
+        return self._runs("task = ? ORDER BY rowid DESC", task)
+
+    def closed_before(self, moment: float) -> list[str]:
+        return [
+            row["key"] for row in self._database.execute("SELECT key FROM runs WHERE closed_at < ?", moment)
+        ]
+
+    def forget(self, key: str) -> None:
+        self._database.execute("DELETE FROM runs WHERE key = ?", key)
+
+    def cordoned(self) -> frozenset[int]:
+        return frozenset(row["cluster"] for row in self._database.execute("SELECT cluster FROM cordons"))
+
+    def cordon(self, cluster: int) -> None:
+        self._database.execute("REPLACE INTO cordons VALUES (?)", cluster)
+
+    def queue_report(self, service: str, key: str, body: bytes) -> None:
+        self._database.execute(
+            "REPLACE INTO reports (service, key, body) VALUES (?, ?, ?)", service, key, body
+        )
+
+    def due_reports(self, service: str, now: float) -> list[QueuedReport]:
+        query = "SELECT service, key, body, tries FROM reports WHERE service = ? AND due_at <= ? LIMIT 100"
+        return [QueuedReport(*row) for row in self._database.execute(query, service, now)]
+
+    def put_off_report(self, report: QueuedReport, until: float) -> None:
+        statement = "UPDATE reports SET due_at = ?, tries = tries + 1 WHERE service = ? AND key = ?"
+        self._database.execute(statement, until, report.service, report.key)
+
+    def drop_report(self, report: QueuedReport) -> None:
+        self._database.execute(
+            "DELETE FROM reports WHERE service = ? AND key = ?", report.service, report.key
+        )
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _runs(self, condition: str, *values: object) -> list[Run]:
+        rows = self._database.execute(f"SELECT run FROM runs WHERE {condition}", *values)
+        return [_RUN.validate_json(row["run"]) for row in rows]

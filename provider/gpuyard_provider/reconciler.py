@@ -1,0 +1,144 @@
+"""One cycle of the daemon: observe, plan, act."""
+
+import logging
+import time
+from concurrent.futures import Future
+from functools import partial
+
+from gpuyard_protocol.errors import ChainError
+from gpuyard_protocol.model.types import Reason
+from gpuyard_protocol.model.units import parse_duration
+from gpuyard_provider.background import in_background
+from gpuyard_provider.dispatcher import Dispatcher
+from gpuyard_provider.notices import Notices
+from gpuyard_provider.plan import (
+    Begin,
+    ChainAction,
+    Close,
+    LocalAction,
+    Observation,
+    Remove,
+    Resume,
+    Stop,
+    plan,
+)
+from gpuyard_provider.reporter import Reporter
+from gpuyard_provider.run_files import RunFiles
+from gpuyard_provider.runs import run_key
+from gpuyard_provider.runtime.interface import EngineError
+from gpuyard_provider.watcher import Watcher
+from gpuyard_provider.worker import Worker, Workshop
+
+log = logging.getLogger(__name__)
+
+_SURVEY_SECONDS = 5
+
+
+class Reconciler:
+    def __init__(
+        self, shop: Workshop, watcher: Watcher, dispatcher: Dispatcher, reporter: Reporter, notices: Notices
+    ) -> None:
+        self._shop = shop
+        self._journal = shop.journal
+        self._watcher = watcher
+        self._dispatcher = dispatcher
+        self._reporter = reporter
+        self._notices = notices
+        self._workers: dict[str, Worker] = {}
+        self._threads: dict[str, Future[None]] = {}
+        self._in_engine: set[str] = set()
+        self._engine_trouble: str | None = None
+        self._surveyed_at = float("-inf")
+        self._rest_until = 0.0
+
+    def cycle(self, *, stopping: bool = False) -> bool:
+        """Returns whether the chain has heard all that we have to say."""
+        try:
+            self._dispatcher.collect()
+            self._watcher.refresh()
+            chain_is_up = True
+        except ChainError as error:
+            # Limits and clean-up go on by the last state that we read.
+            self._notices.warn(str(error))
+            chain_is_up = False
+        actions = plan(self._observe(stopping))
+        for action in actions:
+            if isinstance(action, LocalAction):
+                self._perform(action)
+        ready = chain_is_up and self._dispatcher.is_ready(self._watcher.head.number)
+        if ready:
+            self._dispatcher.send([action for action in actions if isinstance(action, ChainAction)])
+        return ready and not actions
+
+    def _observe(self, stopping: bool) -> Observation:
+        self._reap()
+        if time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
+            self._survey()
+        holdings = self._watcher.holdings
+        self._journal.reopen(run_key(task) for task in holdings.tasks.values())
+        runs = self._journal.open_runs()
+        for run in runs:
+            if (
+                run.ending
+                and run.ending.reason is Reason.PROVIDER_FAILED
+                and run.ending.cause != "taken_away"
+            ):
+                rest = parse_duration(self._shop.jobs.rest_after_failure)
+                self._rest_until = max(self._rest_until, run.ended_at + rest)
+        resting = "the machine rests after a failure" if time.time() < self._rest_until else None
+        return Observation(
+            holdings=holdings,
+            runs=tuple(runs),
+            devices=self._shop.machine.devices,
+            chain_time=self._watcher.now(),
+            wall_time=time.time(),
+            working=frozenset(self._threads),
+            in_engine=frozenset(self._in_engine),
+            cordoned=self._journal.cordoned(),
+            trouble=self._engine_trouble or resting,
+            stopping=stopping,
+        )
+
+    def _reap(self) -> None:
+        for key, thread in list(self._threads.items()):
+            if thread.done():
+                del self._threads[key]
+                self._workers.pop(key, None)
+                if error := thread.exception():
+                    self._notices.warn(f"Run {key} was held up: {error}")
+
+    def _survey(self) -> None:
+        self._surveyed_at = time.monotonic()
+        try:
+            self._in_engine, self._engine_trouble = self._shop.runtime.runs(), None
+        except EngineError as error:
+            self._engine_trouble = str(error)
+        for key in self._journal.closed_before(time.time() - parse_duration(self._shop.jobs.keep_results)):
+            RunFiles.of(self._shop.state, key).remove()
+            self._journal.forget(key)
+
+    def _perform(self, action: LocalAction) -> None:
+        match action:
+            case Begin(run):
+                self._journal.add(run)
+                log.info(
+                    "Task %d: assigned to cluster %d, to run %s.", run.task, run.cluster, run.train_image
+                )
+                self._work_on(run.key)
+            case Resume(key):
+                self._work_on(key)
+            case Stop(key, verdict):
+                self._journal.give_verdict(key, verdict)
+                if worker := self._workers.get(key):
+                    worker.stop()
+            case Remove(key):
+                self._in_engine.discard(key)
+                self._threads[key] = in_background(partial(self._shop.runtime.remove, key), f"remove {key}")
+            case Close(run):
+                self._reporter.queue(run)
+                self._journal.close_run(run.key, time.time())
+
+    def _work_on(self, key: str) -> None:
+        self._workers[key] = worker = Worker(self._shop, key)
+        self._threads[key] = in_background(worker.work, key)
+        self._in_engine.add(key)

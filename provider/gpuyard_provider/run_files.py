@@ -1,0 +1,60 @@
+"""A run's log and result on this machine's disk."""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuyard_protocol.model.text import printable
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    folder: Path
+
+    @classmethod
+    def of(cls, state: Path, key: str) -> "RunFiles":
+        return cls(state / "runs" / key)
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log"
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.tar"
+
+    def log_size(self) -> int:
+        return self.log.stat().st_size if self.log.exists() else 0
+
+    def read_log(self, offset: int, most: int) -> bytes:
+        if offset >= self.log_size():
+            return b""
+        with self.log.open("rb") as log:
+            log.seek(offset)
+            return log.read(most)
+
+    def say(self, message: str) -> None:
+        """Adds a line of the daemon's own to the log."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a+b") as log:
+            log.seek(max(log.tell() - 1, 0))
+            opening = b"" if log.read(1) in (b"", b"\n") else b"\n"
+            log.write(opening + f"gpuyard: {printable(message)}\n".encode(errors="replace"))
+
+    def copy_output(self, chunks: Iterable[bytes], offset: int, limit: int) -> None:
+        """Appends a container's output, which starts at `offset`, less what an earlier daemon had copied.
+
+        Returns early once the log has `limit` bytes.
+        """
+        size = self.log_size()
+        skip = size - offset
+        with self.log.open("ab", buffering=0) as log:
+            for chunk in chunks:
+                size += log.write(chunk[skip:][: max(limit - size, 0)])
+                skip = max(skip - len(chunk), 0)
+                if size >= limit:
+                    return
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

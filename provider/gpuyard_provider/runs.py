@@ -1,0 +1,55 @@
+"""A run is this machine's work on one task."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from gpuyard_protocol.model.types import Ending, Reason, Task
+
+
+class Phase(StrEnum):
+    PULL = "pull"
+    DATA = "data"
+    TRAIN = "train"
+    PACK = "pack"
+
+
+def run_key(task: Task) -> str:
+    """A reorg can give an index to another task, so the fingerprint is part of the name."""
+    return f"{task.index}-{task.fingerprint}"
+
+
+@dataclass(frozen=True)
+class Run:
+    key: str
+    task: int
+    fingerprint: str
+    client: str
+    cluster: int
+    data_image: str
+    train_image: str
+    devices: tuple[str, ...]
+    began_at: float
+    phase: Phase = Phase.PULL
+    launched: bool = False  # The phase's container may have started, so it must never be made again.
+    log_offset: int = 0  # Where that container's output starts in the run's log.
+    spec: str | None = None
+    framework: str | None = None
+    phase_began_at: float = 0
+    phase_seconds: dict[str, float] = field(default_factory=dict)
+    verdict: Ending | None = None  # How the run will end, once its container has stopped and is packed.
+    ending: Ending | None = None
+    ended_at: float = 0
+
+    @classmethod
+    def of(cls, task: Task, cluster: int, devices: tuple[str, ...], now: float) -> "Run":
+        images = (task.data_image, task.train_image)
+        identity = (run_key(task), task.index, task.fingerprint, task.client, cluster)
+        return cls(*identity, *images, devices, began_at=now, phase_began_at=now)
+
+
+class RunError(Exception):
+    """Ends a run. The message goes to the job's log."""
+
+    def __init__(self, reason: Reason, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.ending = Ending(reason, cause)

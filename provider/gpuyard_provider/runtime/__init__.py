@@ -1,0 +1,1 @@
+"""Runtimes: what pulls images and runs containers."""
