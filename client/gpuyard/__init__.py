@@ -1,1 +1,44 @@
-"""Rent GPUs by the second for container jobs."""
+"""Rent GPUs by the second for container jobs.
+
+import gpuyard
+
+with gpuyard.connect() as market:
+    job = market.submit(image="registry.example/team/train:1", gpu="H100:2", time_limit="2h")
+    print(job.wait().status)
+    job.fetch("out/")
+"""
+
+from gpuyard._job import Job
+from gpuyard._market import Market, connect
+from gpuyard._outcome import Outcome
+from gpuyard._request import JobRequest
+from gpuyard_protocol.errors import (
+    ChainError,
+    Error,
+    GatewayError,
+    InputError,
+    InsufficientFundsError,
+    NotFoundError,
+    ResultError,
+    RevertError,
+    RpcUnavailableError,
+    WaitTimeoutError,
+)
+
+__all__ = [
+    "ChainError",
+    "Error",
+    "GatewayError",
+    "InputError",
+    "InsufficientFundsError",
+    "Job",
+    "JobRequest",
+    "Market",
+    "NotFoundError",
+    "Outcome",
+    "ResultError",
+    "RevertError",
+    "RpcUnavailableError",
+    "WaitTimeoutError",
+    "connect",
+]

@@ -1,0 +1,52 @@
+from collections.abc import Iterable
+from functools import partial
+from types import TracebackType
+from typing import Unpack
+
+from gpuyard._job import Job
+from gpuyard._request import JobRequest
+from gpuyard._session import Session
+from gpuyard._submitting import prepare_orders, submit_orders
+from gpuyard_protocol.settings.config import load_config
+from gpuyard_protocol.settings.keys import load_key, parse_key
+
+
+class Market:
+    """A connection to one market. `connect` makes it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def submit(self, **request: Unpack[JobRequest]) -> Job:
+        """Submits a job, and returns once the chain has it. It waits in a queue if no cluster is free."""
+        return self.submit_many([request])[0]
+
+    def submit_many(self, requests: Iterable[JobRequest]) -> list[Job]:
+        """Submits jobs in batches, which costs less gas. Nothing is sent unless every request is sound."""
+        orders = prepare_orders(self._session, requests)
+        return [Job(self._session, job) for job in submit_orders(self._session, orders)]
+
+    def job(self, job_id: int) -> Job:
+        """Finds a job again, or raises NotFoundError."""
+        return Job(self._session, self._session.reader.task(job_id).index)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def __enter__(self) -> "Market":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+
+def connect(
+    *,
+    rpc: str | None = None,
+    scheduler: str | None = None,
+    stats: str | None = None,
+    private_key: str | None = None,
+) -> Market:
+    """Connects to a market. What is not given comes from the environment, then from config.toml."""
+    key = load_key if private_key is None else partial(parse_key, private_key, "private_key")
+    return Market(Session(load_config(rpc, scheduler, stats), key))

@@ -1,0 +1,48 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuyard_protocol.model.events import TaskEnded
+from gpuyard_protocol.model.types import Reason, Task
+
+JobStatus = Literal["queued", "assigned", "downloading", "training", "error", "finished"]
+
+_STATUSES: tuple[JobStatus, ...] = ("assigned", "downloading", "training", "error", "finished")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """Where a job stands. `cost` is in the smallest unit of the market's money."""
+
+    job: int
+    task: int
+    status: JobStatus
+    reason: str | None
+    cause: str | None
+    exit_code: int | None
+    provider: str | None
+    cluster: int | None
+    attempts: int
+    cost: int
+    result_digest: str | None
+
+
+def status_of(task: Task) -> JobStatus:
+    return "queued" if task.waiting else _STATUSES[task.status]
+
+
+def outcome_of(task: Task, ended: TaskEnded | None) -> Outcome:
+    ending = ended.ending if ended else None
+    exited = ending is not None and (ending.exit_code != 0 or ending.reason is Reason.FINISHED)
+    return Outcome(
+        job=task.index,
+        task=task.index,
+        status=status_of(task),
+        reason=task.reason.label if task.reason else None,
+        cause=ending.cause if ending else None,
+        exit_code=ending.exit_code if ending and exited else None,
+        provider=task.provider,
+        cluster=task.cluster,
+        attempts=1,
+        cost=0,
+        result_digest=ending.result_digest if ending else None,
+    )

@@ -1,0 +1,109 @@
+"""What a user asks for, checked and turned into what the contract takes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
+
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.addresses import parse_address
+from gpuyard_protocol.model.gpus import parse_gpu
+from gpuyard_protocol.model.images import parse_image
+from gpuyard_protocol.model.spec import build_spec, encode_spec
+from gpuyard_protocol.model.text import quote, suggestion
+from gpuyard_protocol.model.types import GpuClass
+from gpuyard_protocol.model.units import parse_duration
+
+MOST_PROVIDERS = 8
+
+_SECRET_NAME = re.compile(
+    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.I
+)
+_SECRET_VALUE = re.compile(
+    r"\b(hf_[A-Za-z0-9]{30}|sk-[\w-]{20}|gh[pousr]_\w{30}|github_pat_|AKIA[A-Z0-9]{16}|xox[abp]-)"
+    r"|PRIVATE KEY-----|://[^/\s:@]{1,200}:[^/\s@]{1,200}@"
+)
+
+
+class JobRequest(TypedDict):
+    """The arguments of `Market.submit`. Durations are text such as "90m", or seconds."""
+
+    image: str
+    gpu: str
+    data_image: NotRequired[str | None]
+    name: NotRequired[str | None]
+    command: NotRequired[str | Sequence[str] | None]
+    data_command: NotRequired[str | Sequence[str] | None]
+    env: NotRequired[Mapping[str, str] | None]
+    framework: NotRequired[str | None]
+    task_type: NotRequired[str | None]
+    model: NotRequired[str | None]
+    providers: NotRequired[Sequence[str] | None]
+    time_limit: NotRequired[str | int | None]
+
+
+@dataclass(frozen=True)
+class Need:
+    """A request that is sound, and has not yet met the market."""
+
+    name: str | None
+    data_image: str
+    train_image: str
+    classes: list[GpuClass]
+    providers: tuple[str, ...]
+    time_limit: int
+    spec: bytes
+
+
+def check_request(request: JobRequest) -> Need:
+    _check_keys(request)
+    parse_image(request["image"])
+    if data_image := request.get("data_image") or "":
+        parse_image(data_image)
+    elif request.get("data_command"):
+        raise InputError("A data command needs a data image to run in.")
+    spec = build_spec(
+        **{
+            key: request.get(key)
+            for key in ("name", "command", "data_command", "framework", "task_type", "model")
+        },
+        env=request.get("env") or {},
+    )
+    for name, value in spec.env.items():
+        # EOS_TOKEN=</s> is no secret, and nor is anything else so short.
+        if (_SECRET_NAME.search(name) and len(value) >= 8 and "<" not in value) or _SECRET_VALUE.search(
+            value
+        ):
+            raise InputError(
+                f"The env entry {name} looks like a secret, and env is public on chain for ever."
+            )
+    return Need(
+        name=spec.name,
+        data_image=data_image,
+        train_image=request["image"],
+        classes=parse_gpu(request["gpu"]),
+        providers=_providers(request.get("providers") or ()),
+        time_limit=_duration(request.get("time_limit"), "6h"),
+        spec=encode_spec(spec),
+    )
+
+
+def _check_keys(request: Mapping[str, object]) -> None:
+    for key in request.keys() - JobRequest.__annotations__:
+        raise InputError(f"{quote(key)} is not a job setting.{suggestion(key, JobRequest.__annotations__)}")
+    for key in ("image", "gpu"):
+        if not isinstance(request.get(key), str):
+            raise InputError(f"A job needs `{key}`, as text.")
+
+
+def _duration(given: str | int | None, default: str) -> int:
+    return parse_duration(default if given is None else given)
+
+
+def _providers(given: Sequence[str]) -> tuple[str, ...]:
+    providers = tuple(dict.fromkeys(map(parse_address, [given] if isinstance(given, str) else given)))
+    if len(providers) > MOST_PROVIDERS:
+        raise InputError(
+            f"A job can name at most {MOST_PROVIDERS} providers, and this names {len(providers)}."
+        )
+    return providers
