@@ -104,15 +104,18 @@ class Processes:
                 raise self._failure(name, f"was not ready after {timeout:g} s")
             time.sleep(0.05)
 
-    def stop(self, name: str) -> None:
-        """End the process and its children. An unknown or stopped name is not an error."""
-        for record in self._read():
-            if record.name == name:
-                end_trees(self._session(record), self._grace)
-                if child := _children.pop(record, None):
-                    child.wait()
-                with self._lock:
-                    self._write([other for other in self._read() if other != record])
+    def names(self) -> list[str]:
+        return [record.name for record in self._read()]
+
+    def stop(self, *names: str) -> None:
+        """End these processes and their children, all at once. An unknown or stopped name is not an error."""
+        records = [record for record in self._read() if record.name in names]
+        end_trees([process for record in records for process in self._session(record)], self._grace)
+        for record in records:
+            if child := _children.pop(record, None):
+                child.wait()
+            with self._lock:
+                self._write([other for other in self._read() if other != record])
 
     def stop_all(self) -> None:
         """Stop everything, last started first. One that will not end does not spare the rest."""

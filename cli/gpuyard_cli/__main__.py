@@ -1,0 +1,3 @@
+from gpuyard_cli.main import main
+
+main()

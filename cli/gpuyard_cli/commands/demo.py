@@ -1,0 +1,33 @@
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuyard_cli.interrupts import ignore_interrupts, interrupt_once
+from gpuyard_cli.options import Json
+from gpuyard_cli.terminal import show, show_json, tell
+
+
+def demo(
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the model here.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Start a local market, train a model through it, and clean up."""
+    from gpuyard_cli.tour import train_digits
+    from gpuyard_devnet.market import Layout, bring_up, take_down
+
+    interrupt_once()
+    with tempfile.TemporaryDirectory(prefix="gpuyard-demo-") as name:
+        folder = Path(name)
+        try:
+            devnet = bring_up(folder, Layout(use_gpus=True), tell)
+            facts = train_digits(devnet, folder, output or folder / "model", tell if as_json else show)
+        finally:
+            ignore_interrupts()
+            with suppress(OSError):  # The terminal may be gone.
+                tell("Cleaning up")
+            take_down(folder)
+    if as_json:
+        show_json(facts)

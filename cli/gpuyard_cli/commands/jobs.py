@@ -1,0 +1,44 @@
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from gpuyard_cli.options import Json, Where, in_market
+from gpuyard_cli.terminal import show_json, show_table, tell
+
+
+@in_market
+def jobs(
+    where: Where,
+    limit: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="How many to list.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List your jobs, the newest first."""
+    from dataclasses import asdict
+
+    from gpuyard._listing import list_jobs
+    from gpuyard_cli.connection import open_session
+
+    with open_session(where) as session:
+        listed = list_jobs(session, limit)
+    if as_json:
+        show_json([asdict(job) for job in listed])
+    elif listed:
+        rows = [
+            (
+                job.job,
+                job.name,
+                job.status,
+                job.reason,
+                _minute(job.submitted_at),
+                job.image.partition("@")[0],
+            )
+            for job in listed
+        ]
+        show_table(("job", "name", "status", "reason", "submitted", "image"), rows)
+    else:
+        tell("This key has submitted no job to this market from here.")
+
+
+def _minute(timestamp: int) -> str:
+    return f"{datetime.fromtimestamp(timestamp):%Y-%m-%d %H:%M}"

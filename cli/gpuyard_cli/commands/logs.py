@@ -1,0 +1,28 @@
+from typing import Annotated
+
+import typer
+
+from gpuyard_cli.options import JobId, Json, Where, in_market
+from gpuyard_cli.terminal import show, show_json, tell
+
+
+@in_market
+def logs(
+    where: Where,
+    job: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job has ended.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print a job's log."""
+    from gpuyard import Job
+    from gpuyard_cli.connection import open_session
+
+    with open_session(where) as session:
+        found = Job(session, job)
+        if found.status().status == "queued":
+            tell(f"Job {job} is queued, and has no log yet.")
+        if as_json:
+            show_json(list(found.logs(follow)))
+        else:
+            for line in found.logs(follow):
+                show(line)

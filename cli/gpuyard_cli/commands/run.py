@@ -1,0 +1,103 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuyard_cli.options import Json, Where, Yes, in_market
+from gpuyard_cli.terminal import show, tell
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.text import quote
+
+if TYPE_CHECKING:
+    from gpuyard import Job, JobRequest, Outcome
+
+
+@in_market
+def run(
+    where: Where,
+    image: Annotated[str, typer.Option(metavar="IMAGE", help="The train image.")],
+    gpu: Annotated[str, typer.Option(metavar="NAME[:N]", help='Such as H100:8, "RTX 4090" or cpu.')],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help="Replaces the image's CMD.")
+    ] = None,
+    data_image: Annotated[
+        str | None, typer.Option(metavar="IMAGE", help="Runs first, and fills /data.")
+    ] = None,
+    data_command: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A shell command for the data image.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, typer.Option("--env", "-e", metavar="K=V", help="A variable. It is public.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="What `gpuyard jobs` calls it.")] = None,
+    framework: Annotated[str | None, typer.Option(metavar="NAME", help="Such as pytorch.")] = None,
+    task_type: Annotated[str | None, typer.Option(metavar="NAME", help="Such as text-generation.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model that it trains.")] = None,
+    provider: Annotated[
+        list[str] | None, typer.Option(metavar="ADDRESS", help="Allow only this provider. May be repeated.")
+    ] = None,
+    time_limit: Annotated[str, typer.Option(metavar="T", help="The longest that it may run.")] = "6h",
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the result goes.  [default: job-N]")
+    ] = None,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Submit, and do not wait.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Run a job, follow its log and fetch its result."""
+    from gpuyard import Job
+    from gpuyard._submitting import prepare_orders, submit_orders
+    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.outcomes import show_outcome
+
+    request: JobRequest = {
+        "image": image,
+        "gpu": gpu,
+        "command": command or None,
+        "data_image": data_image,
+        "data_command": data_command,
+        "env": dict(map(_variable, env or [])),
+        "name": name,
+        "framework": framework,
+        "task_type": task_type,
+        "model": model,
+        "providers": provider,
+        "time_limit": time_limit,
+    }
+    if output and output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file. Give --output a folder.")
+    with open_session(where) as session:
+        [prepared] = prepare_orders(session, [request])
+        if not prepared.feasible_clusters:
+            tell("No listed cluster can run this job now, so it will wait for one.")
+        job = Job(session, submit_orders(session, [prepared])[0])
+        outcome = job.status() if detach else _see_through(job, output, as_json)
+    show_outcome(outcome, as_json)
+    raise typer.Exit(0 if detach or outcome.status == "finished" else 1)
+
+
+def _see_through(job: "Job", output: Path | None, as_json: bool) -> "Outcome":
+    from gpuyard import Error
+    from gpuyard_cli.following import follow
+    from gpuyard_cli.outcomes import show_outcome
+    from gpuyard_protocol.wire.archive import EMPTY_DIGEST
+
+    try:
+        outcome = follow(job, tell if as_json else show)
+    except KeyboardInterrupt:
+        tell(f"\nJob {job.id} goes on. `gpuyard logs -f {job.id}` follows it again.")
+        raise
+    if outcome.result_digest and (output or outcome.result_digest != EMPTY_DIGEST):
+        try:
+            tell(f"The result is in {job.fetch(output or f'job-{job.id}')}, and has the digest on chain.")
+        except Error as error:
+            show_outcome(outcome, as_json)
+            raise Error(f"{error}\n`gpuyard fetch {job.id} DIR` tries again.") from None
+    return outcome
+
+
+def _variable(given: str) -> tuple[str, str]:
+    name, equals, value = given.partition("=")
+    if not equals:
+        raise InputError(f"--env {quote(given)} has no value. Write it like --env LR=0.001.")
+    return name, value

@@ -1,0 +1,27 @@
+from typing import Annotated
+
+import typer
+
+from gpuyard_cli.options import JobId, Json, Where, in_market
+from gpuyard_cli.terminal import tell
+
+
+@in_market
+def wait(
+    where: Where,
+    job: JobId,
+    timeout: Annotated[str | None, typer.Option(metavar="T", help="Give up after this long.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Wait for a job to end. Exits 0 only if it finished."""
+    from gpuyard import Job
+    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.outcomes import headline, show_outcome
+    from gpuyard_protocol.model.units import parse_duration
+
+    seconds = None if timeout is None else parse_duration(timeout)
+    with open_session(where) as session:
+        for outcome in Job(session, job).watch(seconds):
+            tell(headline(outcome))
+    show_outcome(outcome, as_json)
+    raise typer.Exit(0 if outcome.status == "finished" else 1)

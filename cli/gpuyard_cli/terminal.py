@@ -1,0 +1,53 @@
+"""Results go to standard output, and all else to standard error. No text can steer the terminal."""
+
+import json
+import logging
+import sys
+from collections.abc import Mapping, Sequence
+
+from gpuyard_protocol.model.text import printable
+
+
+def show(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def tell(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=2), flush=True)
+
+
+def show_fields(fields: Mapping[str, object]) -> None:
+    """One line for each field that has a value."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        if value is not None:
+            show(f"{name:<{width}}  {value}")
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Never cuts a cell to fit, as addresses must survive a copy."""
+    cells = [[heading.upper() for heading in headings]]
+    cells += [
+        ["-" if cell is None else " ".join(printable(str(cell)).split()) for cell in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def start_service_log() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    # Libraries stay at WARNING: httpx would log each RPC URL, with its key.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    for package in ("gpuyard_provider", "gpuyard_stats"):
+        logging.getLogger(package).setLevel(logging.INFO)

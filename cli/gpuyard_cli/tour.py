@@ -1,0 +1,58 @@
+"""The demo's job, from the submit to its row in the stats."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+import gpuyard
+from gpuyard_cli.following import follow
+from gpuyard_cli.outcomes import outcome_json
+from gpuyard_devnet.market import Devnet
+from gpuyard_protocol.model.gpus import gpu_name
+
+_TASK_TYPE = "image-classification"
+_STATS_PATIENCE = 60
+
+
+def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], None]) -> dict[str, object]:
+    os.environ["GPUYARD_HOME"] = str(home)  # The user's own config and records stay out of it.
+    where = {"rpc": devnet.rpc, "scheduler": devnet.scheduler, "stats": devnet.stats}
+    with gpuyard.connect(**where, private_key=devnet.accounts[0].key) as market:
+        gpu = gpu_name(market._session.reader.clusters([0])[0].gpu_class.gpu_id)
+        say(f"\nSubmitting a job that learns handwritten digits, for 1 {gpu}")
+        job = market.submit(
+            name="digits",
+            image=devnet.images["train"],
+            data_image=devnet.images["data"],
+            gpu=gpu,
+            task_type=_TASK_TYPE,
+            time_limit="10m",
+        )
+        outcome = follow(job, lambda line: say(f"  | {line}"))
+        if outcome.status != "finished":
+            raise gpuyard.Error("The demo's job failed. Its log, above, says why.")
+        job.fetch(output)
+    metrics = json.loads((output / "metrics.json").read_text())
+    say(f"\nFetched {', '.join(sorted(path.name for path in output.iterdir()))}")
+    say(f"The result's SHA-256 matches the digest on chain: {outcome.result_digest}")
+    say(f"Held-out accuracy: {metrics['accuracy']:.4f} on {metrics['test_examples']} digits")
+    row = _row_in_stats(devnet.stats, gpu)
+    runs = f"{row['successCount']} of {row['modelCount']} runs succeeded"
+    say(f"In the stats: {_TASK_TYPE} with {row['framework']} on {gpu}, {runs}\n")
+    return outcome_json(outcome) | {"accuracy": metrics["accuracy"], "stats": row}
+
+
+def _row_in_stats(stats: str, gpu: str) -> dict[str, Any]:
+    """The row gets the framework's name when the provider's report arrives."""
+    deadline = time.monotonic() + _STATS_PATIENCE
+    while time.monotonic() < deadline:
+        document = httpx.get(f"{stats}/v1/stats", trust_env=False).json()
+        if row := document["frameworkStats"].get(_TASK_TYPE, {}).get(gpu, {}).get("python"):
+            return dict(row)
+        time.sleep(0.2)
+    raise gpuyard.Error("The run did not reach the stats service.")

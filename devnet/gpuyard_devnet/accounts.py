@@ -1,0 +1,14 @@
+"""Throwaway accounts on a development node."""
+
+from eth_account.signers.local import LocalAccount
+
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.settings.keys import new_key
+
+FUNDS = 1000 * 10**18
+
+
+def funded_account(node: Node, funds: int = FUNDS) -> LocalAccount:
+    account = new_key()
+    node.rpc.request("hardhat_setBalance", account.address, hex(funds))  # anvil answers to this name too.
+    return account

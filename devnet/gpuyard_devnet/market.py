@@ -1,0 +1,143 @@
+"""A whole market on this machine: bringing it up, and taking it down without a trace."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import httpx
+
+from gpuyard_devnet.accounts import funded_account
+from gpuyard_devnet.commands import start_command
+from gpuyard_devnet.engine import start_engine, stop_engine
+from gpuyard_devnet.footprint import Footprint
+from gpuyard_devnet.images import publish_images
+from gpuyard_devnet.node import start_node
+from gpuyard_devnet.processes import Processes, free_port
+from gpuyard_devnet.providers import LocalProvider, add_provider, wait_until_open
+from gpuyard_devnet.registry import start_registry
+from gpuyard_protocol.chain.deploy import deploy_market
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.settings.config import Config
+
+_ACCOUNTS = 5
+
+
+@dataclass(frozen=True)
+class Layout:
+    providers: int = 1
+    clusters: int = 1
+    price: int = 0
+    block_time: float | None = None
+    use_gpus: bool = False
+    node: Literal["anvil", "hardhat"] = "anvil"
+
+
+@dataclass(frozen=True)
+class Account:
+    address: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Devnet:
+    rpc: str
+    scheduler: str
+    stats: str
+    docker_host: str
+    registry: str
+    images: dict[str, str]
+    accounts: list[Account]
+    providers: list[LocalProvider]
+
+
+def own_folder(parent: Path) -> Path:
+    """All that a devnet writes is in here, so taking it down cannot delete a file of the user's."""
+    return parent.expanduser().resolve() / "gpuyard-devnet"
+
+
+def bring_up(parent: Path, layout: Layout, tell: Callable[[str], None] = lambda _: None) -> Devnet:
+    """Returns when the market is ready. If it fails or is interrupted, nothing is left."""
+    folder = own_folder(parent)
+    if Processes(folder).is_running(layout.node):
+        raise Error(f"A devnet is up in {parent}. Take it down first, or choose another --dir.")
+    take_down(parent)
+    folder.mkdir(parents=True)
+    try:
+        return _start(folder, layout, tell)
+    except BaseException:
+        take_down(parent)
+        raise
+
+
+def take_down(parent: Path) -> bool:
+    """Returns whether there was anything to take down."""
+    folder = own_folder(parent)
+    if not folder.exists():
+        return False
+    processes, footprint = Processes(folder), Footprint.read(folder)
+    with ExitStack() as steps:  # Last in, first out, and a step that fails does not spare the rest.
+        steps.callback(processes.stop_all)
+        steps.callback(stop_engine, processes, folder)
+        steps.callback(footprint.erase)
+        steps.callback(processes.stop, *(name for name in processes.names() if name.startswith("provider-")))
+    shutil.rmtree(folder)
+    return True
+
+
+def _start(folder: Path, layout: Layout, tell: Callable[[str], None]) -> Devnet:
+    processes = Processes(folder)
+    tell("Starting a chain and deploying the Scheduler")
+    rpc = start_node(processes, kind=layout.node, block_time=layout.block_time)
+    with closing(Node(rpc)) as node:
+        with closing(Sender(node, funded_account(node), folder)) as deployer:
+            scheduler = deploy_market(deployer)
+        accounts = [funded_account(node) for _ in range(_ACCOUNTS)]
+    market = _start_stats(processes, Config(rpc=rpc, scheduler=scheduler))
+
+    tell("Starting a container engine and a registry")
+    docker_host = start_engine(processes, folder)
+    registry = start_registry(processes, folder)
+    Footprint(docker_host=docker_host, registry=registry).write(folder)
+    tell("Building the images")
+    images = publish_images(docker_host, registry)
+
+    tell("Starting the providers")
+    providers = [
+        add_provider(
+            processes,
+            f"provider-{number}",
+            market,
+            docker_host,
+            clusters=layout.clusters,
+            price=layout.price,
+            use_gpus=layout.use_gpus and number == 0,
+        )
+        for number in range(layout.providers)
+    ]
+    for number, provider in enumerate(providers):
+        wait_until_open(processes, f"provider-{number}", market, provider.address)
+    assert market.stats is not None
+    processes.wait_until("stats", lambda: _answers(f"{market.stats}/healthz"))
+    keys = [Account(account.address, "0x" + bytes(account.key).hex()) for account in accounts]
+    return Devnet(rpc, scheduler, market.stats, docker_host, registry, images, keys, providers)
+
+
+def _start_stats(processes: Processes, market: Config) -> Config:
+    port = free_port()
+    command = ["stats", "serve", "--port", str(port), "--poll", "0.5"]
+    command += ["--database", str(processes.folder / "stats.sqlite")]
+    command += ["--rpc", market.need_rpc(), "--scheduler", market.need_scheduler()]
+    start_command(processes, "stats", command)
+    return market.model_copy(update={"stats": f"http://127.0.0.1:{port}"})
+
+
+def _answers(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False

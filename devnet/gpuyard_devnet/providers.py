@@ -1,0 +1,71 @@
+"""The devnet's providers: real daemons, set up as an owner would."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from gpuyard_devnet.accounts import funded_account
+from gpuyard_devnet.commands import start_command
+from gpuyard_devnet.footprint import Footprint
+from gpuyard_devnet.processes import Processes, free_port
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.model.types import ClusterMode
+from gpuyard_protocol.settings.config import Config
+from gpuyard_provider.initialise import initialise
+from gpuyard_provider.machine import find_nvidia_gpus
+from gpuyard_provider.provider import Provider
+from gpuyard_provider.registering import register, unlisted_clusters
+
+_LONGEST_TASK = 7 * 86400
+
+
+@dataclass(frozen=True)
+class LocalProvider:
+    address: str
+    config: str
+    pid: int
+
+
+def add_provider(
+    processes: Processes,
+    name: str,
+    market: Config,
+    docker_host: str,
+    *,
+    clusters: int = 1,
+    price: int = 0,
+    use_gpus: bool = False,
+    jobs: dict[str, Any] | None = None,
+) -> LocalProvider:
+    """Lists `clusters` CPU slots, or with `use_gpus` any GPUs that are here, and starts a daemon."""
+    with closing(Node(market.need_rpc())) as node:
+        account = funded_account(node)
+    use_gpus = use_gpus and bool(find_nvidia_gpus())
+    config = processes.folder / name / "provider.toml"
+    initialise(
+        config,
+        market,
+        account=account,
+        listen=f"127.0.0.1:{free_port()}",
+        cpu_slots=0 if use_gpus else clusters,
+        use_gpus=use_gpus,
+        jobs={"engine": docker_host, "network": "none", "stop_grace": "5s"} | (jobs or {}),
+    )
+    with Provider(config) as provider:
+        Footprint.read(processes.folder).with_owner(provider.owner).write(processes.folder)
+        register(provider, unlisted_clusters(provider, None, None), price, _LONGEST_TASK)
+    return LocalProvider(account.address, str(config), start_daemon(processes, name, str(config)))
+
+
+def start_daemon(processes: Processes, name: str, config: str) -> int:
+    return start_command(processes, name, ["provider", "run", "--config", config])
+
+
+def wait_until_open(processes: Processes, name: str, market: Config, address: str) -> None:
+    with closing(Node(market.need_rpc())) as node:
+        reader = Reader(node, market.need_scheduler())
+        processes.wait_until(
+            name,
+            lambda: all(cluster.mode is ClusterMode.OPEN for cluster in reader.provider_clusters(address)),
+        )
