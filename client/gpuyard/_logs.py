@@ -1,5 +1,6 @@
 """Reading one task's log as lines, across broken connections and daemon restarts."""
 
+import codecs
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -16,16 +17,18 @@ def log_pages(
     session: Session, provider: str, task: int, has_ended: Callable[[], bool] | None
 ) -> Iterator[bytes]:
     """With `has_ended`, follows the log until it is complete. Without, gives what there is now."""
-    offset, tries_left = 0, _TRIES_AFTER_END
+    offset, tries_left, last_round = 0, _TRIES_AFTER_END, has_ended is None
     while True:
         try:
             with closing(open_gateway(session, provider)) as gateway:
                 while True:
-                    page, complete = gateway.read_log(task, offset, _WAIT_SECONDS if has_ended else 0)
+                    page, complete = gateway.read_log(task, offset, 0 if last_round else _WAIT_SECONDS)
                     offset += len(page)
                     yield page
-                    if complete or (not page and (has_ended is None or has_ended())):
+                    if complete or (not page and last_round):
                         return
+                    if not page and has_ended:
+                        last_round = has_ended()  # Its last lines may have come since that answer.
         except (GatewayDownError, NothingThereError):
             if has_ended is None or has_ended():
                 tries_left -= 1
@@ -36,14 +39,18 @@ def log_pages(
 
 def lines_of(pages: Iterable[bytes]) -> Iterator[str]:
     """A carriage return ends a line too, so a progress bar shows as it goes."""
-    rest = b""
+    rest = ""
     after_return = False
-    for page in filter(None, pages):
-        text = rest + (page.removeprefix(b"\n") if after_return else page)
-        after_return = page.endswith(b"\r")
-        *lines, rest = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
-        if len(rest) > _LONGEST_LINE:
-            lines, rest = [*lines, rest], b""
-        yield from (line.decode(errors="replace") for line in lines)
+    for page in filter(None, codecs.iterdecode(pages, "utf-8", "replace")):
+        text = rest + (page.removeprefix("\n") if after_return else page)
+        after_return = page.endswith("\r")
+        *lines, rest = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        *full, rest = _pieces(rest)
+        yield from (piece for line in lines for piece in _pieces(line))
+        yield from full
     if rest:
-        yield rest.decode(errors="replace")
+        yield rest
+
+
+def _pieces(line: str) -> list[str]:
+    return [line[start : start + _LONGEST_LINE] for start in range(0, len(line), _LONGEST_LINE)] or [""]

@@ -1,7 +1,7 @@
 """What a user asks for, checked and turned into what the contract takes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict
 
@@ -94,6 +94,8 @@ def _check_keys(request: Mapping[str, object]) -> None:
     for key in ("image", "gpu"):
         if not isinstance(request.get(key), str):
             raise InputError(f"A job needs `{key}`, as text.")
+    if not isinstance(request.get("data_image") or "", str):
+        raise InputError("`data_image` must be text.")
 
 
 def _duration(given: str | int | None, default: str) -> int:
@@ -101,7 +103,8 @@ def _duration(given: str | int | None, default: str) -> int:
 
 
 def _providers(given: Sequence[str]) -> tuple[str, ...]:
-    providers = tuple(dict.fromkeys(map(parse_address, [given] if isinstance(given, str) else given)))
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    providers = tuple(dict.fromkeys(parse_address(str(provider)) for provider in listed))
     if len(providers) > MOST_PROVIDERS:
         raise InputError(
             f"A job can name at most {MOST_PROVIDERS} providers, and this names {len(providers)}."

@@ -9,6 +9,8 @@ from gpuyard_protocol.chain.rpc import NodeError, Rpc
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.model.types import Block
 
+_ANSWERS_BEFORE_GROWING = 4
+
 
 def block_tag(number: int | None) -> str:
     return "latest" if number is None else hex(number)
@@ -68,20 +70,25 @@ class Node:
             raise revert_error(error.revert_data) from None
 
     def logs(self, address: str, blocks: range, topics: list[Any]) -> list[dict[str, Any]]:
-        """Nodes limit a range in many ways and words, so any refusal halves it."""
+        """Nodes limit a range in many ways and words, so any refusal halves it.
+
+        A few answers in a row double it again, as the limit may have been on one busy stretch's logs.
+        """
         logs: list[dict[str, Any]] = []
-        first, span = blocks.start, len(blocks)
+        first, span, answers = blocks.start, len(blocks), 0
         while first < blocks.stop:
             last = min(first + span, blocks.stop) - 1
             query = {"address": address, "fromBlock": hex(first), "toBlock": hex(last), "topics": topics}
             try:
                 logs += self.rpc.request("eth_getLogs", query)
             except NodeError:
-                if span == 1:
+                if last == first:
                     raise
-                span //= 2
+                span, answers = (last - first + 1) // 2, 0
             else:
-                first = last + 1
+                first, answers = last + 1, answers + 1
+                if answers >= _ANSWERS_BEFORE_GROWING:
+                    span *= 2
         return logs
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 import re
 import time
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import httpx
 
@@ -14,6 +14,7 @@ from gpuyard_protocol.settings.config import redact_url
 _TIMEOUT = httpx.Timeout(20, connect=5)
 _PAUSES = (0.1, 0.4, 1.0)
 _BUSY = re.compile(r"rate.?limit|too many requests|try again|capacity|header not found|unknown block", re.I)
+_ASK_FOR_LESS = re.compile(r"range|smaller", re.I)
 _HEX = re.compile(r"0x(?:[0-9a-fA-F]{2})*")
 
 
@@ -25,13 +26,20 @@ class NodeError(ChainError):
         self.revert_data = revert_data
 
 
+class NotANodeError(ChainError):
+    """The answer was not JSON-RPC: the URL is wrong, or something in front of the node spoke for it."""
+
+
 class Rpc:
     """Every method that we call is safe to repeat, so a request that gets no answer is tried again."""
 
     def __init__(self, url: str) -> None:
         self.name = redact_url(url)
         self._url = url
-        self._secrets = re.findall(r"[\w-]{12,}", url.replace(urlsplit(url).hostname or "", ""))
+        parts = urlsplit(url)
+        self._secrets = re.findall(r"[\w-]{12,}", url.replace(parts.hostname or "", ""))
+        if parts.password:
+            self._secrets = [parts.password, unquote(parts.password), *self._secrets]
         self._http = httpx.Client(timeout=_TIMEOUT)
 
     def request(self, method: str, *params: Any) -> Any:
@@ -69,7 +77,11 @@ class Rpc:
                 return answer["result"]
         if response.status_code == 429 or response.is_server_error:
             raise RpcUnavailableError(f"The node at {self.name} is busy (HTTP {response.status_code}).")
-        raise ChainError(
+        if response.status_code in (401, 403):
+            raise NotANodeError(
+                f"{self.name} denies access (HTTP {response.status_code}). Check the key in the RPC URL."
+            )
+        raise NotANodeError(
             f"{self.name} is not an Ethereum node (HTTP {response.status_code}). Check the RPC URL."
         )
 
@@ -84,6 +96,6 @@ class Rpc:
             return NodeError(message[:300], bytes.fromhex(data[2:]))
         if "revert" in message.lower():
             return NodeError(message[:300], b"")
-        if _BUSY.search(message):
+        if _BUSY.search(message) and not _ASK_FOR_LESS.search(message):
             return RpcUnavailableError(f"The node at {self.name} is busy: {message[:300]}")
         return NodeError(message[:300], None)

@@ -14,7 +14,7 @@ from gpuyard_protocol.chain.calls import Call
 from gpuyard_protocol.chain.decoding import to_logs
 from gpuyard_protocol.chain.journal import TransactionJournal
 from gpuyard_protocol.chain.node import Node, block_tag, first_where
-from gpuyard_protocol.chain.rpc import NodeError
+from gpuyard_protocol.chain.rpc import NodeError, NotANodeError
 from gpuyard_protocol.errors import (
     ChainError,
     InsufficientFundsError,
@@ -82,6 +82,8 @@ class Sender:
                 self._broadcast(signed.raw_transaction)
             except RpcUnavailableError:
                 pass  # It may have arrived all the same, and polling finds out.
+            except NotANodeError as error:
+                self._raise_unless_known(pending, error)
             except NodeError as error:
                 # Hardhat mines a transaction that reverts, and then answers with the revert.
                 if error.revert_data is None and not _NONCE_IN_USE.search(str(error)):
@@ -110,7 +112,7 @@ class Sender:
         deadline, pause = time.monotonic() + timeout, 0.01
         try:
             while True:
-                with suppress(RpcUnavailableError, NodeError):
+                with suppress(RpcUnavailableError, NodeError, NotANodeError):
                     if receipt := self.poll(pending):
                         return receipt
                 if time.monotonic() > deadline:
@@ -177,14 +179,17 @@ class Sender:
     def _broadcast(self, signed: bytes) -> None:
         self._rpc.request("eth_sendRawTransaction", "0x" + bytes(signed).hex())
 
-    def _raise_unless_known(self, pending: Pending, refusal: NodeError) -> None:
+    def _raise_unless_known(self, pending: Pending, refusal: ChainError) -> None:
         """A refusal in unknown words may answer a repeated broadcast whose first copy arrived."""
-        with suppress(RpcUnavailableError):
-            if self._rpc.request("eth_getTransactionByHash", pending.hash) is None:
-                self._journal.forget(pending.hash)
-                if _CANNOT_PAY.search(str(refusal)):
-                    raise self._cannot_pay(self._node.balance(self.address), None)
-                raise refusal
+        try:
+            if self._rpc.request("eth_getTransactionByHash", pending.hash) is not None:
+                return
+        except ChainError:
+            return  # Nobody can say that it was not sent, and polling finds out.
+        self._journal.forget(pending.hash)
+        if _CANNOT_PAY.search(str(refusal)):
+            raise self._cannot_pay(self._node.balance(self.address), None)
+        raise refusal
 
     def _rebroadcast(self, pending: Pending) -> None:
         """Nodes drop transactions, and a dropped one holds up all that follow it."""
@@ -207,7 +212,7 @@ class Sender:
 
     def _read_receipt(self, call: Call, raw: dict[str, Any]) -> Receipt:
         if int(raw["status"], 16) == 0:
-            with suppress(NodeError, RpcUnavailableError):
+            with suppress(NodeError, NotANodeError, RpcUnavailableError):
                 # A receipt holds no reason, but the same call at that block usually fails the same way.
                 self._node.execute("eth_call", self._simulation(call), raw["blockNumber"])
             raise RevertError(f"Transaction {raw['transactionHash']} was mined but failed. Try again.")

@@ -1,9 +1,10 @@
 """The spec: what a job asks beyond its images. It goes on chain, so it is public for ever."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StringConstraints, ValidationError
+from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Tag, ValidationError
 
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
@@ -35,7 +36,13 @@ def _env_name(name: str) -> str:
 
 Text = Annotated[str, AfterValidator(_no_nul)]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=128), AfterValidator(_no_nul)]
-Command = tuple[Text, ...] | Text
+# Only the form that was meant is tried, so that an error is about that form.
+Command = Annotated[
+    Annotated[tuple[Text, ...], Tag("[list]")] | Annotated[Text, Tag("[text]")],
+    Discriminator(
+        lambda given: "[list]" if isinstance(given, Sequence) and not isinstance(given, str) else "[text]"
+    ),
+]
 
 
 class Spec(Document):

@@ -19,10 +19,10 @@ _TIME_PART = rf"({_NUMBER}) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:
 
 def parse_duration(value: str | int) -> int:
     """Seconds, from text such as `90m` or `1h30m`. Text needs a unit, as `2` could mean any of them."""
-    if isinstance(value, int):
+    if type(value) is int:
         seconds = value
     else:
-        text = value.strip().lower()
+        text = str(value).strip().lower()
         if not re.fullmatch(f"(?:{_TIME_PART}){{1,4}}", text):
             raise InputError(f"{quote(value)} is not a duration. Write it like 45s, 90m, 2h or 1d12h.")
         seconds = int(sum(Fraction(n) * _SECONDS[unit[0]] for n, unit in re.findall(_TIME_PART, text)))
@@ -42,9 +42,9 @@ def format_duration(seconds: int) -> str:
 
 def parse_size(value: str | int) -> int:
     """Bytes, from text such as `16GB`. GB and GiB both mean 2^30, as they do for memory."""
-    if isinstance(value, int):
+    if type(value) is int:
         size = value
-    elif match := re.fullmatch(rf"({_NUMBER}) *([kmgt])(?:i?b?)", value.strip().lower()):
+    elif match := re.fullmatch(rf"({_NUMBER}) *([kmgt])(?:i?b?)", str(value).strip().lower()):
         size = int(Fraction(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))
     else:
         raise InputError(f"{quote(value)} is not a size. Write it like 512MB or 16GB.")

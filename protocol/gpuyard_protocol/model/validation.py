@@ -11,6 +11,8 @@ from gpuyard_protocol.model.text import printable, quote, suggestion
 T = TypeVar("T")
 U = TypeVar("U")
 
+_MARKERS = ("[key]", "[list]", "[text]")  # Parts of a finding's place that the user never wrote.
+
 
 class Document(BaseModel):
     """A stored or transmitted format. An unknown key is an error, so that a typo is never ignored."""
@@ -33,7 +35,7 @@ def checked_by(parse: Callable[[T], U]) -> Callable[[T], U]:
 def first_problem(error: ValidationError, known_keys: Iterable[str] = ()) -> str:
     # A mistyped key is also a missing one, and the typo is what the reader needs to see.
     problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    key = printable(".".join(str(part)[:60] for part in problem["loc"]))
+    key = printable(".".join(str(part)[:60] for part in problem["loc"] if part not in _MARKERS))
     if problem["type"] == "extra_forbidden":
         return f"{quote(key)} is not a known key.{suggestion(str(problem['loc'][-1]), known_keys)}"
     if problem["type"] == "missing":

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import AfterValidator, ValidationError
+from pydantic import AfterValidator, ValidationError, field_validator
 
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.addresses import parse_address
@@ -49,6 +49,11 @@ class Config(Document):
     rpc: Url | None = None
     scheduler: Address | None = None
     stats: Url | None = None
+
+    @field_validator("rpc", "scheduler", "stats", mode="before")
+    @classmethod
+    def _empty_is_unset(cls, value: object) -> object:
+        return None if value == "" else value
 
     def need_rpc(self) -> str:
         if self.rpc is None:

@@ -17,19 +17,19 @@ class Database:
         """`migrations[n]` is the script that takes the file from version n to n + 1."""
         self._path = path
         self._lock = threading.Lock()
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        # Switching to WAL does not wait for a busy file, so openers take turns.
-        with self._guard(), FileLock(f"{path}.open"):
-            self._connection = sqlite3.connect(
-                path, timeout=30, isolation_level=None, check_same_thread=False
-            )
-            self._connection.row_factory = sqlite3.Row
-            version = self._connection.execute("PRAGMA user_version").fetchone()[0]
-            if version > len(migrations):
-                raise Error(f"{path} has version {version}, from a newer gpuyard. Upgrade gpuyard.")
-            self._connection.execute("PRAGMA journal_mode = WAL")
-            for reached, script in enumerate(migrations[version:], version + 1):
-                self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")
+        with self._guard():
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            # Switching to WAL does not wait for a busy file, so openers take turns.
+            with FileLock(f"{path}.open"):
+                self._connection = sqlite3.connect(
+                    path, timeout=30, isolation_level=None, check_same_thread=False
+                )
+                self._connection.row_factory = sqlite3.Row
+                try:
+                    self._migrate(migrations)
+                except BaseException:
+                    self._connection.close()  # A script that failed halfway still holds the write lock.
+                    raise
 
     def execute(self, statement: str, *values: Any) -> list[sqlite3.Row]:
         """Runs one statement. A change is on disk when this returns."""
@@ -40,10 +40,18 @@ class Database:
         with self._guard():
             self._connection.close()
 
+    def _migrate(self, migrations: Sequence[str]) -> None:
+        version = self._connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(migrations):
+            raise Error(f"{self._path} has version {version}, from a newer gpuyard. Upgrade gpuyard.")
+        self._connection.execute("PRAGMA journal_mode = WAL")
+        for reached, script in enumerate(migrations[version:], version + 1):
+            self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")
+
     @contextmanager
     def _guard(self) -> Iterator[None]:
         with self._lock:
             try:
                 yield
-            except sqlite3.DatabaseError as error:
+            except (sqlite3.DatabaseError, OSError) as error:
                 raise Error(f"Cannot use {self._path}: {error}.") from error

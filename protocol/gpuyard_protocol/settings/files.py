@@ -2,8 +2,10 @@
 
 import codecs
 import os
+import re
 import tempfile
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,13 +40,16 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path, shape: type[D]) -> D:
+    text = read_text(path)
     try:
-        fields = _with_plain_keys(tomllib.loads(read_text(path)), path)
+        fields = _with_plain_keys(tomllib.loads(text), path)
     except RecursionError:
         raise InputError(f"{path} is nested too deeply.") from None
     except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        raise InputError(f"{path} is not valid TOML: {error}.{_paste_hint(text, error)}") from None
     version = fields.get("version")
+    if isinstance(version, str):
+        raise InputError(f"{path}: version is a number. Write it without quotes.")
     if isinstance(version, int) and version > shape.model_fields["version"].default:
         raise InputError(f"{path} has version {version}, from a newer gpuyard. Upgrade gpuyard.")
     try:
@@ -78,6 +83,17 @@ def write_private(path: Path, content: bytes) -> None:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def _paste_hint(text: str, error: ValueError) -> str:
+    """Names what a paste from a web page leaves at the error's place, as it is hard to see."""
+    place = re.search(r"at line (\d+), column (\d+)", str(error))
+    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :] if place else ""
+    if rest.startswith("```"):
+        return " Remove the ``` lines."
+    if rest[:1].isascii():
+        return ""
+    return f" The character there is a {unicodedata.name(rest[0], 'special one').lower()}. Retype it."
 
 
 def _with_plain_keys(value: Any, path: Path) -> Any:

@@ -4,6 +4,7 @@ So the same files give the same bytes, and the same digest, on any machine.
 """
 
 import hashlib
+import os
 import shutil
 import tarfile
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,9 @@ from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.text import quote
 
 MOST_ENTRIES = 200_000
+_DEEPEST = 200
+_LONGEST_NAME = 255
+_LONGEST_PATH = 3000  # Leaves room for the folder in Linux's 4096.
 EMPTY_DIGEST = hashlib.sha256(bytes(tarfile.RECORDSIZE)).hexdigest()
 
 
@@ -46,6 +50,7 @@ def unpack(source: Path, folder: Path) -> None:
     try:
         with tarfile.open(source, "r:") as archive:
             places = [(member, _place(member, folder)) for member in _members(archive)]
+            _check_clashes([member for member, _ in places], folder)
             folder.mkdir(parents=True, exist_ok=True)
             for member, place in places:
                 if member.isdir():
@@ -74,9 +79,26 @@ def _place(member: tarfile.TarInfo, folder: Path) -> Path:
     plain = member.isdir() or (member.isreg() and not member.issparse())
     if not plain or name.is_absolute() or ".." in name.parts:
         raise ResultError(f"The result's entry {quote(member.name)} is not a plain file inside the result.")
+    encoded = os.fsencode(name)
+    parts = encoded.split(b"/")
+    if len(encoded) > _LONGEST_PATH or len(parts) > _DEEPEST or max(map(len, parts)) > _LONGEST_NAME:
+        raise ResultError(f"The result's entry {quote(member.name)} has too long a name.")
     place = folder / name
-    if not place.resolve().is_relative_to(folder.resolve()):
+    if not Path(os.path.realpath(place)).is_relative_to(os.path.realpath(folder)):
         raise ResultError(f"{quote(member.name)} would be written through a link that leaves {folder}.")
-    if place.exists() and not (member.isdir() and place.is_dir()):
-        raise ResultError(f"{folder} already has {quote(member.name)}. Fetch into another folder.")
     return place
+
+
+def _check_clashes(members: list[tarfile.TarInfo], folder: Path) -> None:
+    """A file needs a place of its own. A folder, named or only implied, may be there already."""
+    is_folder = {PurePosixPath(): True}
+    for member in members:
+        name, wanted = PurePosixPath(member.name), member.isdir()
+        while name not in is_folder:
+            place = folder / name
+            if os.path.lexists(place) and not (wanted and place.is_dir()):
+                raise ResultError(f"{folder} already has {quote(name)}. Fetch into another folder.")
+            is_folder[name] = wanted
+            name, wanted = name.parent, True
+        if not (wanted and is_folder[name]):
+            raise ResultError(f"The result holds {quote(name)} twice.")
