@@ -1,0 +1,170 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from gpuyard_devnet.accounts import funded_account
+from gpuyard_devnet.node import start_node
+from gpuyard_devnet.processes import Processes
+from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.errors import ChainError, InsufficientFundsError, RevertError, WaitTimeoutError
+from gpuyard_protocol.model.types import ClusterMode
+from gpuyard_protocol.settings.keys import new_key
+from support.rpc_proxy import RpcProxy, drop_answer, drop_request, http_status, repeat, rpc_error
+
+BROADCAST = "eth_sendRawTransaction"
+EVERY_TRY = 4
+PAY_FIVE_TIMES = """
+import sys
+from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.settings.keys import parse_key
+
+sender = Sender(Node(sys.argv[1]), parse_key(sys.argv[2]))
+print(flush=True)
+sys.stdin.read()
+for _ in range(5):
+    sender.transact(Call(sys.argv[3], value=1), 60)
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("gpuyard_protocol.chain.rpc._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("gpuyard_protocol.chain.sender._REBROADCAST_SECONDS", 0)
+
+
+@pytest.fixture
+def proxy(anvil):
+    with RpcProxy(anvil) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def node(proxy):
+    with closing(Node(proxy.url)) as node:
+        yield node
+
+
+@pytest.fixture
+def sender(node):
+    with closing(Sender(node, funded_account(node))) as sender:
+        yield sender
+
+
+@pytest.fixture
+def pay():
+    """One wei to a new address, whose balance then counts the transactions."""
+    return Call(new_key().address, value=1)
+
+
+def test_threads_and_processes_that_share_a_key_lose_nothing(tmp_path, pay):
+    processes = Processes(tmp_path)
+    try:
+        url = start_node(processes, block_time=0.1)
+        with closing(Node(url)) as node, closing(Sender(node, funded_account(node))) as sender:
+            argv = [sys.executable, "-c", PAY_FIVE_TIMES, url, sender.account.key.hex(), pay.to]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            with subprocess.Popen(argv, **pipes) as one, subprocess.Popen(argv, **pipes) as two:
+                for child in (one, two):
+                    child.stdout.readline()
+                for child in (one, two):
+                    child.stdin.close()
+                with ThreadPoolExecutor(4) as pool:
+                    hashes = set(pool.map(lambda _: sender.transact(pay, 60).hash, range(20)))
+            assert (one.returncode, two.returncode, len(hashes), node.balance(pay.to)) == (0, 0, 20, 30)
+    finally:
+        processes.stop_all()
+
+
+def test_a_call_is_signed_again_when_another_wallet_takes_its_nonce(
+    anvil, proxy, node, sender, pay, tmp_path
+):
+    def overtake(forward):
+        with closing(Node(anvil)) as direct, closing(Sender(direct, sender.account, tmp_path)) as other:
+            other.transact(Call(pay.to, value=100))
+        return forward()
+
+    proxy.fail(BROADCAST, overtake)
+    receipt = sender.transact(pay, 60)
+    assert node.balance(pay.to) == 101
+    assert node.rpc.request("eth_getTransactionByHash", receipt.hash)["nonce"] == "0x1"
+
+
+def refuse_after_forwarding(forward):
+    forward()
+    return rpc_error("words that no node has used before")(forward)
+
+
+@pytest.mark.parametrize(
+    "fault", [drop_request, drop_answer, repeat, http_status(429), refuse_after_forwarding]
+)
+@pytest.mark.parametrize("times", [1, EVERY_TRY])
+def test_a_troubled_broadcast_is_mined_exactly_once(proxy, node, sender, pay, fault, times):
+    proxy.fail(BROADCAST, fault, times)
+    sender.transact(pay, 60)
+    assert node.balance(pay.to) == 1
+    assert node.rpc.number("eth_getTransactionCount", sender.address, "pending") == 1
+
+
+def test_a_dropped_transaction_does_not_hold_up_the_next(proxy, node, sender, pay):
+    proxy.fail(BROADCAST, drop_request, EVERY_TRY)
+    dropped = sender.send(pay)
+    sender.transact(pay, 60)
+    assert sender.wait(dropped, 60).hash == dropped.hash
+    assert node.balance(pay.to) == 2
+
+
+@pytest.mark.parametrize("fault", [lambda forward: (200, b'{"result": null}'), http_status(403)])
+def test_a_receipt_that_is_slow_to_show_causes_no_second_send(proxy, node, sender, pay, fault):
+    proxy.fail("eth_getTransactionReceipt", fault, times=5)
+    sender.transact(pay, 60)
+    assert node.balance(pay.to) == 1
+
+
+@pytest.mark.parametrize("fault", [rpc_error("fee cap too low"), http_status(403)])
+def test_a_call_whose_send_raised_is_never_sent_later(proxy, node, sender, pay, fault):
+    proxy.fail(BROADCAST, fault)
+    with pytest.raises(ChainError):
+        sender.send(Call(pay.to, value=100))
+    sender.transact(pay, 60)
+    assert node.balance(pay.to) == 1
+
+
+def test_a_wait_that_runs_out_names_the_transaction_and_frees_its_nonce(proxy, node, sender, pay):
+    proxy.hook = lambda method, params: drop_request if method == BROADCAST else None
+    pending = sender.send(Call(pay.to, value=100))
+    with pytest.raises(WaitTimeoutError, match=pending.hash):
+        sender.wait(pending, 0)
+    proxy.hook = lambda method, params: None
+    sender.transact(pay, 60)
+    assert node.balance(pay.to) == 1
+
+
+@pytest.mark.parametrize(("funds", "value"), [(0, 0), (1, 1), (10**18, 2 * 10**18)])
+def test_a_wallet_that_cannot_pay_is_named_and_sends_nothing(proxy, node, pay, funds, value):
+    with closing(Sender(node, funded_account(node, funds))) as poor:
+        with pytest.raises(InsufficientFundsError, match=poor.address):
+            poor.transact(Call(pay.to, value=value))
+        assert BROADCAST not in proxy.methods
+
+
+def test_a_call_that_would_revert_is_named_and_not_sent(chain, proxy, sender):
+    with pytest.raises(RevertError) as caught:
+        sender.transact(chain.calls.set_mode(chain.list_cluster(), ClusterMode.PAUSED))
+    assert caught.value.name == "WrongCaller"
+    assert BROADCAST not in proxy.methods
+
+
+def test_a_call_that_reverts_only_when_mined_is_named_too(chain, proxy, sender):
+    cluster = chain.list_cluster(provider=sender)
+    proxy.fail("eth_estimateGas", lambda forward: (200, b'{"result": "0x20000"}'))
+    chain.list_cluster()
+    with pytest.raises(RevertError, match="Only 0x"):
+        sender.transact(chain.calls.set_mode(cluster + 1, ClusterMode.PAUSED))
+    assert proxy.methods.count(BROADCAST) >= 2

@@ -1,0 +1,98 @@
+import io
+import tarfile
+from tarfile import DIRTYPE, FIFOTYPE, LNKTYPE, SYMTYPE
+
+import pytest
+
+from gpuyard_protocol.errors import ResultError
+from gpuyard_protocol.wire.archive import EMPTY_DIGEST, file_digest, repack, unpack
+
+
+def entry(name, content=b"", **attributes):
+    info = tarfile.TarInfo(name)
+    for key, value in {"size": len(content), **attributes}.items():
+        setattr(info, key, value)
+    return info, io.BytesIO(content)
+
+
+@pytest.fixture
+def tar(tmp_path):
+    def tar(*entries):
+        with tarfile.open(tmp_path / "given.tar", "w") as archive:
+            for info, content in entries:
+                archive.addfile(info, content)
+        return tmp_path / "given.tar"
+
+    return tar
+
+
+def test_the_digest_depends_on_the_files_alone(tar, tmp_path):
+    def digest(*entries):
+        repack(tar(*entries), tmp_path / "packed")
+        return file_digest(tmp_path / "packed")
+
+    plain = digest(entry("out/a", b"1"), entry("out/b", b"1"))
+    assert plain == digest(entry("x/b", b"1", mtime=9, uid=5, mode=0o600), entry("x/a", b"1", uname="me"))
+    assert plain == digest(entry("out/b", b"1"), entry("out/a", type=LNKTYPE, linkname="out/b"))
+    assert plain != digest(entry("out/a", b"1"), entry("out/b", b"2"))
+    assert digest(entry("out", type=DIRTYPE)) == EMPTY_DIGEST
+
+
+def test_files_come_back_without_links_or_special_modes(tar, tmp_path):
+    name = "d/" + "é" * 100
+    given = tar(
+        entry(f"out/{name}", b"x", mode=0o6777),
+        entry("out/d", type=DIRTYPE),
+        entry("out/link", type=SYMTYPE, linkname="d"),
+    )
+    assert repack(given, tmp_path / "packed") == ["link"]
+    (tmp_path / "to/d").mkdir(parents=True)
+    unpack(tmp_path / "packed", tmp_path / "to")
+    assert (tmp_path / "to" / name).read_bytes() == b"x"
+    assert (tmp_path / "to" / name).stat().st_mode & 0o7100 == 0o100
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [
+        ("../outside/x", {}),
+        ("{tmp}/outside/x", {}),
+        ("x", {"type": SYMTYPE, "linkname": ".."}),
+        ("x", {"type": LNKTYPE, "linkname": "first"}),
+        ("x", {"type": FIFOTYPE}),
+        ("first", {"type": DIRTYPE}),
+        *[
+            (name, {})
+            for name in ("first", "./first", "first/x", ".", "mine", "mine/x", "away/x", "broken", "loop")
+        ],
+        pytest.param("new/" + "x" * 256, {}, id="long"),
+        pytest.param("x/" * 1200 + "x", {}, id="deep"),
+    ],
+)
+def test_one_unsafe_entry_means_that_nothing_is_written(tar, tmp_path, name, attributes):
+    given, folder = tar(entry("first", b"1"), entry(name.format(tmp=tmp_path), **attributes)), tmp_path / "to"
+    folder.mkdir()
+    (tmp_path / "outside").mkdir()
+    (folder / "mine").write_text("kept")
+    for link, target in {"away": "../outside", "broken": "nothing", "loop": "loop"}.items():
+        (folder / link).symlink_to(target)
+    before = sorted(tmp_path.glob("*/*"))
+    with pytest.raises(ResultError):
+        unpack(given, folder)
+    assert sorted(tmp_path.glob("*/*")) == before
+    assert (folder / "mine").read_text() == "kept"
+
+
+@pytest.mark.parametrize("length", [0, 100, 2000])
+def test_a_cut_archive_writes_nothing(tar, tmp_path, length):
+    given = tar(entry("a", b"x" * 5000))
+    given.write_bytes(given.read_bytes()[:length])
+    with pytest.raises(ResultError, match="not a sound archive"):
+        unpack(given, tmp_path / "to")
+    assert not (tmp_path / "to").exists()
+
+
+def test_too_many_entries_are_refused(tar, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuyard_protocol.wire.archive.MOST_ENTRIES", 2)
+    with pytest.raises(ResultError, match="more than 2 files"):
+        unpack(tar(*map(entry, "abc")), tmp_path / "to")

@@ -1,0 +1,71 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuyard._request import JobRequest, check_request
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.gpus import format_gpu
+from gpuyard_protocol.model.spec import decode_spec
+
+ADDRESS = "0x5FbDB2315678afecb367f032d93F642f64180aa3"
+
+
+def check(**settings):
+    return check_request({"image": "train", "gpu": "cpu", **settings})
+
+
+def test_an_image_and_a_gpu_are_enough():
+    need = check()
+    assert (need.data_image, need.providers, need.time_limit, need.spec) == ("", (), 6 * 3600, b"")
+
+
+def test_settings_reach_what_goes_on_chain():
+    env = {"EOS_TOKEN": "<|endoftext|>", "MAX_TOKENS": "100000000"}
+    need = check(
+        gpu="A100:2", time_limit="90m", command=["a", "b c"], env=env, providers=[ADDRESS, ADDRESS.lower()]
+    )
+    assert [format_gpu(found) for found in need.classes] == ["a100-80gb:2", "a100-40gb:2"]
+    assert (need.time_limit, need.providers) == (5400, (ADDRESS,))
+    assert (decode_spec(need.spec).command, decode_spec(need.spec).env) == (("a", "b c"), env)
+    assert check(providers=ADDRESS).providers == (ADDRESS,)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"timelimit": "1h"}, "Did you mean time_limit"),
+        ({"gpu": 4090}, "`gpu`, as text"),
+        ({"data_image": 1}, "`data_image` must be text"),
+        ({"data_image": "Data"}, "not an image name"),
+        ({"data_command": "fetch"}, "needs a data image"),
+        ({"time_limit": 0}, "must be from 1s"),
+        ({"time_limit": 1.5}, "not a duration"),
+        ({"providers": [3]}, "not an address"),
+        ({"providers": [f"{n:040d}" for n in range(9)]}, "at most 8"),
+    ],
+)
+def test_a_mistake_is_named(settings, words):
+    with pytest.raises(InputError, match=words):
+        check(**settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("WANDB_API_KEY", "x" * 40), ("A", "hf_" + "x" * 34), ("DB", "postgres://me:pw@db/x")]
+)
+def test_a_secret_in_env_is_refused_and_not_echoed(name, value):
+    with pytest.raises(InputError, match=f"{name} looks like a secret") as caught:
+        check(env={name: value})
+    assert value not in str(caught.value)
+
+
+@given(
+    st.sampled_from(list(JobRequest.__annotations__)),
+    st.sampled_from([None, True, 7, 1.5, "", "a", b"a", [1], ["a"], {"a": 1}]),
+)
+def test_any_value_gives_a_need_or_a_named_error(key, value):
+    try:
+        need = check(**{key: value})
+    except InputError:
+        return
+    assert need.time_limit > 0
+    assert decode_spec(need.spec).name == need.name
