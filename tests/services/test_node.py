@@ -54,6 +54,7 @@ def test_a_passing_fault_is_ridden_out(proxy, node, fault):
         (rpc_error(f"{KEY} is over its rate limit"), "is busy", 4),
         (http_status(401), "Check the key", 1),
         (http_status(404), "not an Ethereum node", 1),
+        (lambda forward: (200, b"[" * 200_000), "not an Ethereum node", 1),
         (rpc_error(f"bad key /v2/{KEY} for me:{PASSWORD}\x1b[2J"), "bad key", 1),
     ],
 )

@@ -111,7 +111,10 @@ def test_a_keystore_opens_only_with_its_password_and_is_never_replaced(monkeypat
     assert load_key() == other
 
 
-@pytest.mark.parametrize("content", [b"", b"[]", b"{}", b'"x"', b'{"version": 3, "crypto": {}}'])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"[]", b"{}", b'"x"', b'{"version": 3, "crypto": {}}', pytest.param(b"[" * 200_000, id="deep")],
+)
 def test_a_damaged_keystore_is_named(content):
     write_private(keystore_path(), content)
     with pytest.raises(InputError, match="damaged"):

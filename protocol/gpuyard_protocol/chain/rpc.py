@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import httpx
+from pydantic_core import from_json
 
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from gpuyard_protocol.model.text import printable
@@ -67,7 +68,8 @@ class Rpc:
             problem = "timed out" if isinstance(error, httpx.TimeoutException) else "does not answer"
             raise RpcUnavailableError(f"The node at {self.name} {problem}. Check the RPC URL.") from None
         try:
-            answer = response.json()
+            # eth_account raises the recursion limit so far that deep nesting crashes the json module.
+            answer = from_json(response.content)
         except ValueError:
             answer = None
         if isinstance(answer, dict) and response.status_code != 429:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from eth_account import Account
 from eth_account.signers.local import LocalAccount
+from pydantic_core import from_json
 
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.settings.config import config_folder
@@ -52,7 +53,7 @@ def load_key(ask_password: Callable[[], str] | None = None) -> LocalAccount:
 
 def read_keystore(path: Path, password: str) -> LocalAccount:
     try:
-        return parse_key(Account.decrypt(json.loads(read_text(path)), password).hex(), f"What {path} holds")
+        return parse_key(Account.decrypt(from_json(read_text(path)), password).hex(), f"What {path} holds")
     except (ValueError, KeyError, TypeError, AttributeError, NotImplementedError) as error:
         if "MAC mismatch" in str(error):
             raise InputError(f"That is not the password of {path}.") from None
