@@ -490,18 +490,20 @@ contract Scheduler is IScheduler, Multicall {
     }
 
     /// @dev Grows with the market, as `getTasks` does. Large markets need the paged views.
-    function getClusters() external view returns (Cluster[] memory all) {
-        all = new Cluster[](_clusterCount);
+    function getClusters() external view returns (Cluster[] memory) {
+        Cluster[] memory all = new Cluster[](_clusterCount);
         for (uint256 i = 0; i < all.length; ++i) {
             all[i] = getClusterInfo(i);
         }
+        return all;
     }
 
-    function getTasks() external view returns (Task[] memory all) {
-        all = new Task[](_taskCount);
+    function getTasks() external view returns (Task[] memory) {
+        Task[] memory all = new Task[](_taskCount);
         for (uint256 i = 0; i < all.length; ++i) {
             all[i] = _coreTask(i);
         }
+        return all;
     }
 
     function clusters(uint256)

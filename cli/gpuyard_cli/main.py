@@ -12,7 +12,7 @@ from gpuyard_cli.commands.deploy import deploy
 from gpuyard_cli.commands.fetch import fetch
 from gpuyard_cli.commands.jobs import jobs
 from gpuyard_cli.commands.logs import logs
-from gpuyard_cli.commands.run import run
+from gpuyard_cli.commands.run import TakesCommand, run
 from gpuyard_cli.commands.status import status
 from gpuyard_cli.commands.wait import wait
 from gpuyard_cli.groups import group
@@ -21,7 +21,8 @@ from gpuyard_protocol.errors import Error, InputError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
-app = group("Rent GPUs by the second for container jobs.", demo, run, status, wait, logs, fetch, jobs, deploy)
+app = group("Rent GPUs by the second for container jobs.", demo, status, wait, logs, fetch, jobs, deploy)
+app.command(cls=TakesCommand)(run)
 for name, module in (("provider", provider), ("stats", stats), ("devnet", devnet)):
     app.add_typer(module.app, name=name)
 

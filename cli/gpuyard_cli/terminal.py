@@ -2,18 +2,21 @@
 
 import json
 import logging
+import re
 import sys
 from collections.abc import Mapping, Sequence
 
 from gpuyard_protocol.model.text import printable
 
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+
 
 def show(text: str) -> None:
-    print(printable(text), flush=True)
+    print(printable(_COLOURS.sub("", text)), flush=True)
 
 
 def tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    print(printable(_COLOURS.sub("", text)), file=sys.stderr, flush=True)
 
 
 def show_json(value: object) -> None:

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from gpuyard._logs import lines_of, log_pages
 from gpuyard._outcome import Outcome, outcome_of
+from gpuyard._patience import Outage
 from gpuyard._results import fetch_result
 from gpuyard._session import Session
 from gpuyard_protocol.errors import GatewayError, ResultError, RpcUnavailableError, WaitTimeoutError
 from gpuyard_protocol.model.types import Task
+from gpuyard_protocol.model.units import parse_duration
 
 _LONGEST_PAUSE = 2.0
 _OUTAGE_SECONDS = 300
@@ -30,18 +32,18 @@ class Job:
         """Where the job stands now."""
         return self._outcome(self._session.reader.task(self.id))
 
-    def watch(self, timeout: float | None = None) -> Iterator[Outcome]:
+    def watch(self, timeout: float | str | None = None) -> Iterator[Outcome]:
         """Where the job stands now, and then each change, until it has ended."""
         shown = None
-        for task in self._poll(timeout):
+        for task in self._poll(parse_duration(timeout) if isinstance(timeout, str) else timeout):
             with suppress(RpcUnavailableError):
                 if (outcome := self._outcome(task)) != shown:
                     yield (shown := outcome)
                 if task.ended:
                     return
 
-    def wait(self, timeout: float | None = None) -> Outcome:
-        """Blocks until the job has ended, well or badly. After `timeout` seconds, raises WaitTimeoutError."""
+    def wait(self, timeout: float | str | None = None) -> Outcome:
+        """Blocks until the job has ended, well or badly. After `timeout`, raises WaitTimeoutError."""
         *_, outcome = self.watch(timeout)
         return outcome
 
@@ -76,15 +78,15 @@ class Job:
 
     def _poll(self, timeout: float | None) -> Iterator[Task]:
         """The job's task, again and again. A wait of hours must outlast a node's bad minutes."""
-        began = answered_at = time.monotonic()
+        began, outage = time.monotonic(), Outage()
         while True:
             try:
                 task = self._session.reader.task(self.id)
             except RpcUnavailableError:
-                if time.monotonic() - answered_at > _OUTAGE_SECONDS:
+                if outage.goes_on(f"The node at {self._session.node.rpc.name}") > _OUTAGE_SECONDS:
                     raise
             else:
-                answered_at = time.monotonic()
+                outage.over()
                 yield task
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:

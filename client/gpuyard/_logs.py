@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from gpuyard._gateway import GatewayDownError, NothingThereError, open_gateway
+from gpuyard._patience import Outage
 from gpuyard._session import Session
 
 _LONGEST_LINE = 64 * 1024
@@ -18,23 +19,26 @@ def log_pages(
 ) -> Iterator[bytes]:
     """With `has_ended`, follows the log until it is complete. Without, gives what there is now."""
     offset, tries_left, last_round = 0, _TRIES_AFTER_END, has_ended is None
+    outage = Outage()
     while True:
         try:
             with closing(open_gateway(session, provider)) as gateway:
                 while True:
                     page, complete = gateway.read_log(task, offset, 0 if last_round else _WAIT_SECONDS)
                     offset += len(page)
+                    outage.over()
                     yield page
                     if complete or (not page and last_round):
                         return
                     if not page and has_ended:
                         last_round = has_ended()  # Its last lines may have come since that answer.
-        except (GatewayDownError, NothingThereError):
+        except (GatewayDownError, NothingThereError) as error:
             if has_ended is None or has_ended():
                 tries_left -= 1
             if tries_left == 0:
                 raise
-            time.sleep(0.25)
+            down = isinstance(error, GatewayDownError)
+            time.sleep(min(0.25 + outage.goes_on("The provider's gateway") / 10, 5) if down else 0.25)
 
 
 def lines_of(pages: Iterable[bytes]) -> Iterator[str]:

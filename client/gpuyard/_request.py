@@ -88,7 +88,9 @@ def check_request(request: JobRequest) -> Need:
     )
 
 
-def _check_keys(request: Mapping[str, object]) -> None:
+def _check_keys(request: object) -> None:
+    if not isinstance(request, Mapping):
+        raise InputError(f"A job request is a dict, and {quote(request)} is not one.")
     for key in request.keys() - JobRequest.__annotations__:
         raise InputError(f"{quote(key)} is not a job setting.{suggestion(key, JobRequest.__annotations__)}")
     for key in ("image", "gpu"):

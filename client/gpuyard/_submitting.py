@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpuyard._placement import place, rank
+from gpuyard._placement import obstacle, place
 from gpuyard._request import JobRequest, check_request
 from gpuyard._session import Session
 from gpuyard_protocol.errors import Error
@@ -19,7 +19,7 @@ _BATCH_BYTES = 64 * 1024
 class Prepared:
     name: str | None
     order: Order
-    feasible_clusters: int
+    obstacle: str | None
 
 
 def prepare_orders(session: Session, requests: Iterable[JobRequest]) -> list[Prepared]:
@@ -29,7 +29,7 @@ def prepare_orders(session: Session, requests: Iterable[JobRequest]) -> list[Pre
     prepared = []
     for need in needs:
         order = place(need, listed)
-        prepared.append(Prepared(need.name, order, len(rank(need, listed[order.gpu_class]))))
+        prepared.append(Prepared(need.name, order, obstacle(need, listed[order.gpu_class])))
     return prepared
 
 

@@ -32,4 +32,5 @@ class Footprint(Document):
         if self.docker_host and answers(self.docker_host):
             for owner in self.owners:
                 remove_all_runs(self.docker_host, owner)
-            remove_images(self.docker_host, self.registry)
+            if self.registry:
+                remove_images(self.docker_host, self.registry)

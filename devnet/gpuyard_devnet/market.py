@@ -16,7 +16,7 @@ from gpuyard_devnet.footprint import Footprint
 from gpuyard_devnet.images import publish_images
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes, free_port
-from gpuyard_devnet.providers import LocalProvider, add_provider, wait_until_open
+from gpuyard_devnet.providers import LocalProvider, add_provider, stop_daemons, wait_until_open
 from gpuyard_devnet.registry import start_registry
 from gpuyard_protocol.chain.deploy import deploy_market
 from gpuyard_protocol.chain.node import Node
@@ -84,7 +84,7 @@ def take_down(parent: Path) -> bool:
         steps.callback(processes.stop_all)
         steps.callback(stop_engine, processes, folder)
         steps.callback(footprint.erase)
-        steps.callback(processes.stop, *(name for name in processes.names() if name.startswith("provider-")))
+        steps.callback(stop_daemons, processes)
     shutil.rmtree(folder)
     return True
 
@@ -97,7 +97,7 @@ def _start(folder: Path, layout: Layout, tell: Callable[[str], None]) -> Devnet:
         with closing(Sender(node, funded_account(node), folder)) as deployer:
             scheduler = deploy_market(deployer)
         accounts = [funded_account(node) for _ in range(_ACCOUNTS)]
-    market = _start_stats(processes, Config(rpc=rpc, scheduler=scheduler))
+    market = start_stats(processes, Config(rpc=rpc, scheduler=scheduler))
 
     tell("Starting a container engine and a registry")
     docker_host = start_engine(processes, folder)
@@ -122,18 +122,19 @@ def _start(folder: Path, layout: Layout, tell: Callable[[str], None]) -> Devnet:
     for number, provider in enumerate(providers):
         wait_until_open(processes, f"provider-{number}", market, provider.address)
     assert market.stats is not None
-    processes.wait_until("stats", lambda: _answers(f"{market.stats}/healthz"))
     keys = [Account(account.address, "0x" + bytes(account.key).hex()) for account in accounts]
     return Devnet(rpc, scheduler, market.stats, docker_host, registry, images, keys, providers)
 
 
-def _start_stats(processes: Processes, market: Config) -> Config:
+def start_stats(processes: Processes, market: Config) -> Config:
     port = free_port()
     command = ["stats", "serve", "--port", str(port), "--poll", "0.5"]
     command += ["--database", str(processes.folder / "stats.sqlite")]
     command += ["--rpc", market.need_rpc(), "--scheduler", market.need_scheduler()]
     start_command(processes, "stats", command)
-    return market.model_copy(update={"stats": f"http://127.0.0.1:{port}"})
+    url = f"http://127.0.0.1:{port}"
+    processes.wait_until("stats", lambda: _answers(f"{url}/healthz"))
+    return market.model_copy(update={"stats": url})
 
 
 def _answers(url: str) -> bool:

@@ -4,14 +4,18 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
+
 from gpuyard_devnet.accounts import funded_account
 from gpuyard_devnet.commands import start_command
 from gpuyard_devnet.footprint import Footprint
+from gpuyard_devnet.process_tree import end_trees
 from gpuyard_devnet.processes import Processes, free_port
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.model.types import ClusterMode
 from gpuyard_protocol.settings.config import Config
+from gpuyard_provider.daemon import LOCK_FILE
 from gpuyard_provider.initialise import initialise
 from gpuyard_provider.machine import find_nvidia_gpus
 from gpuyard_provider.provider import Provider
@@ -69,3 +73,22 @@ def wait_until_open(processes: Processes, name: str, market: Config, address: st
             name,
             lambda: all(cluster.mode is ClusterMode.OPEN for cluster in reader.provider_clusters(address)),
         )
+
+
+def stop_daemons(processes: Processes) -> None:
+    """Also those that the user started again by hand, which are known by the lock that they hold."""
+    processes.stop(*(name for name in processes.names() if name.startswith("provider-")))
+    locks = {str(path) for path in processes.folder.glob(f"provider-*/state/*/{LOCK_FILE}")}
+    holders = [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if "provider" in (process.info["cmdline"] or []) and _holds(process, locks)
+    ]
+    end_trees(holders, grace=15)
+
+
+def _holds(process: psutil.Process, paths: set[str]) -> bool:
+    try:
+        return any(file.path in paths for file in process.open_files())
+    except psutil.Error:
+        return False

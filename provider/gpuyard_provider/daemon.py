@@ -23,6 +23,7 @@ from gpuyard_provider.worker import Workshop
 
 log = logging.getLogger(__name__)
 
+LOCK_FILE = "daemon.lock"
 _POLL_SECONDS = 0.2
 _FAREWELL_SECONDS = 60
 
@@ -30,7 +31,7 @@ _FAREWELL_SECONDS = 60
 def run_daemon(provider: Provider) -> None:
     """Blocks until SIGTERM or SIGINT. Running jobs go on, and the next daemon adopts them."""
     try:
-        lock = FileLock(provider.state / "daemon.lock").acquire(blocking=False)
+        lock = FileLock(provider.state / LOCK_FILE).acquire(blocking=False)
     except Timeout:
         raise Error(f"A daemon already runs with {provider.files.config}. Stop it first.") from None
     with lock:

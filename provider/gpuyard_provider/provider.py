@@ -8,6 +8,7 @@ from gpuyard_protocol.chain.calls import Calls
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import Profile
 from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.config import provider_files
@@ -39,10 +40,22 @@ class Provider:
         jobs = self.config.jobs
         return DockerRuntime(jobs.engine, self.owner, Sandbox(jobs.network, parse_size(jobs.log_limit)))
 
-    def publish_profile(self) -> None:
-        profile = Profile(self.config.gateway.url, certificate_hash(self.files.certificate))
-        if self.reader.profile(self.address) != profile:
-            self.sender.transact(self.calls.set_profile(profile))
+    def publish_profile(self, *, take_over: bool = False) -> None:
+        """Refuses a key that another machine serves, as both would run each of its tasks."""
+        ours = Profile(self.config.gateway.url, certificate_hash(self.files.certificate))
+        published, mark = self.reader.profile(self.address), self.state / "published"
+        if (
+            published
+            and published.certificate_hash != ours.certificate_hash
+            and not (mark.exists() or take_over)
+        ):
+            raise Error(
+                f"The key of {self.address} serves another machine, at {published.gateway_url}. "
+                "Each needs its own.\nIf that machine is gone, run `gpuyard provider register --take-over`."
+            )
+        mark.touch()
+        if published != ours:
+            self.sender.transact(self.calls.set_profile(ours))
 
     def __enter__(self) -> "Provider":
         return self

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from gpuyard_protocol.errors import ChainError
-from gpuyard_protocol.model.types import Reason
+from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration
 from gpuyard_provider.background import in_background
 from gpuyard_provider.dispatcher import Dispatcher
@@ -78,11 +78,7 @@ class Reconciler:
         self._journal.reopen(run_key(task) for task in holdings.tasks.values())
         runs = self._journal.open_runs()
         for run in runs:
-            if (
-                run.ending
-                and run.ending.reason is Reason.PROVIDER_FAILED
-                and run.ending.cause != "taken_away"
-            ):
+            if run.ending and _blames_the_machine(run.ending):
                 rest = parse_duration(self._shop.jobs.rest_after_failure)
                 self._rest_until = max(self._rest_until, run.ended_at + rest)
         resting = "the machine rests after a failure" if time.time() < self._rest_until else None
@@ -142,3 +138,10 @@ class Reconciler:
         self._workers[key] = worker = Worker(self._shop, key)
         self._threads[key] = in_background(worker.work, key)
         self._in_engine.add(key)
+
+
+def _blames_the_machine(ending: Ending) -> bool:
+    """Any client can name a registry that does not answer, so a failed pull is no reason to rest."""
+    return ending.reason is Reason.PROVIDER_FAILED and not (ending.cause or "").startswith(
+        ("pull_", "taken_")
+    )

@@ -31,6 +31,7 @@ class Run:
     began_at: float
     phase: Phase = Phase.PULL
     launched: bool = False  # The phase's container may have started, so it must never be made again.
+    signalled: bool = False  # We told that container to stop, so its exit code says nothing.
     log_offset: int = 0  # Where that container's output starts in the run's log.
     spec: str | None = None
     framework: str | None = None

@@ -158,8 +158,9 @@ class Worker:
         self._runtime.start(run.key, run.phase)
         ending = _judge(run.phase, self._follow(run), self._lost_engine)
         self._lost_engine = False
-        if ending:
-            self._shop.journal.give_verdict(self._key, ending)
+        if ending and not self._run.signalled:
+            # It ended by itself, perhaps while no daemon ran, and that outweighs a limit that passed since.
+            self._shop.journal.change(self._key, verdict=ending)
 
     def _step(self, run: Run) -> Step:
         spec, machine = decode_spec((run.spec or "").encode()), self._shop.machine
@@ -183,15 +184,19 @@ class Worker:
             chunks = self._runtime.output(run.key, run.phase)
             copying = in_background(partial(self._files.copy_output, chunks, run.log_offset, limit), run.key)
             while not finishes_within(copying, 0.2):
-                if self._stopping.is_set():
-                    self._runtime.stop(run.key, run.phase, grace)
+                if self._stopping.is_set() and not self._runtime.exit(run.key, run.phase):
+                    self._signal(run, grace)
             copying.result()
             if self._files.log_size() >= limit:
                 self._shop.journal.give_verdict(self._key, Ending(Reason.JOB_FAILED, "log_limit"))
-                self._runtime.stop(run.key, run.phase, grace)
+                self._signal(run, grace)
             if outcome := self._runtime.exit(run.key, run.phase):
                 return outcome
             time.sleep(0.05)
+
+    def _signal(self, run: Run, grace: int) -> None:
+        self._shop.journal.change(self._key, signalled=True)
+        self._runtime.stop(run.key, run.phase, grace)
 
     def _pack(self) -> None:
         if self._files.result.exists() or not self._runtime.exists(self._key, Phase.TRAIN):
@@ -234,7 +239,8 @@ def describe(ending: Ending, run: Run) -> str:
         return "finished"
     phase = next((name for name in reversed(run.phase_seconds) if name != Phase.PACK), Phase.PULL)
     cause = f"exit code {ending.exit_code}" if ending.cause == "exit_code" else ending.cause
-    return f"{ending.reason.label} in the {phase} phase" + (f": {cause}" if cause else "")
+    reason = ending.reason.label
+    return f"{reason} in the {phase} phase" + (f": {cause}" if cause not in (None, reason) else "")
 
 
 def _timed(run: Run, now: float) -> dict[str, float]:

@@ -1,8 +1,14 @@
 import pytest
 
+from gpuyard_cli.main import execute
+from gpuyard_devnet.engine import start_engine, stop_engine
+from gpuyard_devnet.images import publish_images, remove_images
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
+from gpuyard_devnet.registry import start_registry
 from support.chain import Chain
+from support.commands import Said, settings
+from support.yard import Engine, Yard, key_of
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +25,37 @@ def chain(anvil):
     chain = Chain(anvil)
     yield chain
     chain.close()
+
+
+@pytest.fixture(scope="session")
+def shared_engine(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("engine")
+    processes = Processes(folder)
+    try:
+        host, registry = start_engine(processes, folder), start_registry(processes, folder)
+        yield Engine(host, registry, publish_images(host, registry))
+        remove_images(host, registry)
+    finally:
+        stop_engine(processes, folder)
+        processes.stop_all()
+
+
+@pytest.fixture
+def yard(chain, shared_engine, tmp_path):
+    yard = Yard(chain, shared_engine, tmp_path / "yard")
+    yield yard
+    yard.close()
+
+
+@pytest.fixture
+def cli(chain, monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, as the market's client unless `key` says otherwise."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, key=None):
+        for name, value in settings(chain.rpc, chain.scheduler, key or key_of(chain.client)).items():
+            monkeypatch.setenv(name, value)
+        code = execute([str(argument) for argument in arguments])
+        return Said(code, *capsys.readouterr())
+
+    return run

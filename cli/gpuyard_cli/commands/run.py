@@ -1,7 +1,8 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from gpuyard_cli.options import Json, Where, Yes, in_market
 from gpuyard_cli.terminal import show, tell
@@ -12,14 +13,30 @@ if TYPE_CHECKING:
     from gpuyard import Job, JobRequest, Outcome
 
 
+_COMMAND = "gpuyard.command"
+
+
+class TakesCommand(TyperCommand):
+    """Only what follows `--` is the job's command, so that none of its flags can be taken for ours."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta[_COMMAND] = args[cut + 1 :]
+        ctx.allow_extra_args = True
+        if extra := super().parse_args(ctx, args[:cut]):
+            raise InputError(f"{quote(extra[0])} is not an option. Put `--` before the job's command.")
+        return []
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
 @in_market
 def run(
     where: Where,
+    context: typer.Context,
     image: Annotated[str, typer.Option(metavar="IMAGE", help="The train image.")],
     gpu: Annotated[str, typer.Option(metavar="NAME[:N]", help='Such as H100:8, "RTX 4090" or cpu.')],
-    command: Annotated[
-        list[str] | None, typer.Argument(metavar="-- COMMAND", help="Replaces the image's CMD.")
-    ] = None,
     data_image: Annotated[
         str | None, typer.Option(metavar="IMAGE", help="Runs first, and fills /data.")
     ] = None,
@@ -53,7 +70,7 @@ def run(
     request: JobRequest = {
         "image": image,
         "gpu": gpu,
-        "command": command or None,
+        "command": context.meta[_COMMAND] or None,
         "data_image": data_image,
         "data_command": data_command,
         "env": dict(map(_variable, env or [])),
@@ -64,14 +81,16 @@ def run(
         "providers": provider,
         "time_limit": time_limit,
     }
-    if output and output.exists() and not output.is_dir():
-        raise InputError(f"{output} is a file. Give --output a folder.")
+    if output:
+        _check_output(output, detach)
     with open_session(where) as session:
         [prepared] = prepare_orders(session, [request])
-        if not prepared.feasible_clusters:
-            tell("No listed cluster can run this job now, so it will wait for one.")
         job = Job(session, submit_orders(session, [prepared])[0])
+        if prepared.obstacle:
+            tell(f"{prepared.obstacle} The job waits for one.")
         outcome = job.status() if detach else _see_through(job, output, as_json)
+        if prepared.order.spec and outcome.provider and not session.reader.profile(outcome.provider):
+            tell("That provider may know only the core ABI, and then ignores the job's command and env.")
     show_outcome(outcome, as_json)
     raise typer.Exit(0 if detach or outcome.status == "finished" else 1)
 
@@ -101,3 +120,15 @@ def _variable(given: str) -> tuple[str, str]:
     if not equals:
         raise InputError(f"--env {quote(given)} has no value. Write it like --env LR=0.001.")
     return name, value
+
+
+def _check_output(output: Path, detach: bool) -> None:
+    from gpuyard_protocol.settings.files import check_writable
+
+    if detach:
+        raise InputError("--detach fetches nothing, so it takes no --output. Use `gpuyard fetch` later.")
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file. Give --output a folder.")
+    check_writable(output / "result")
+    if any(output.iterdir()):
+        tell(f"{output} is not empty, and the result will replace no file in it.")

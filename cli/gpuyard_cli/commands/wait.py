@@ -17,11 +17,9 @@ def wait(
     from gpuyard import Job
     from gpuyard_cli.connection import open_session
     from gpuyard_cli.outcomes import headline, show_outcome
-    from gpuyard_protocol.model.units import parse_duration
 
-    seconds = None if timeout is None else parse_duration(timeout)
     with open_session(where) as session:
-        for outcome in Job(session, job).watch(seconds):
+        for outcome in Job(session, job).watch(timeout):
             tell(headline(outcome))
     show_outcome(outcome, as_json)
     raise typer.Exit(0 if outcome.status == "finished" else 1)

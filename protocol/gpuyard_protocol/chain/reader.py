@@ -44,7 +44,7 @@ class Reader:
         return int(self._view("getNumberOfTasks", block=block))
 
     def task(self, index: int, block: int | None = None) -> Task:
-        if not 0 <= index < NO_INDEX:
+        if not (isinstance(index, int) and 0 <= index < NO_INDEX):
             raise NotFoundError(f"{quote(index)} is not a job number. `gpuyard jobs` lists yours.")
         return to_task(index, self._view("getTask", index, block=block))
 

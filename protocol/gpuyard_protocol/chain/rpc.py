@@ -44,6 +44,8 @@ class Rpc:
         self._http = httpx.Client(timeout=_TIMEOUT)
 
     def request(self, method: str, *params: Any) -> Any:
+        if self._http.is_closed:
+            raise ChainError("This connection to the market is closed.")
         for pause in _PAUSES:
             try:
                 return self._request_once(method, params)

@@ -52,6 +52,7 @@ def _variants(model: str) -> list[str]:
 
 
 KNOWN_GPUS = tuple(name for model in _MEMORY for name in _variants(model))
+KNOWN_MODELS = tuple(_MEMORY)
 _BY_LETTERS = (
     {name.replace("-", ""): [name] for name in KNOWN_GPUS}
     | {model.replace("-", ""): _variants(model) for model in _MEMORY}

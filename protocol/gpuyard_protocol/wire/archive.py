@@ -50,6 +50,7 @@ def unpack(source: Path, folder: Path) -> None:
     try:
         with tarfile.open(source, "r:") as archive:
             places = [(member, _place(member, folder)) for member in _members(archive)]
+            places = [(member, place) for member, place in places if not _is_there(archive, member, place)]
             _check_clashes([member for member, _ in places], folder)
             folder.mkdir(parents=True, exist_ok=True)
             for member, place in places:
@@ -87,6 +88,17 @@ def _place(member: tarfile.TarInfo, folder: Path) -> Path:
     if not Path(os.path.realpath(place)).is_relative_to(os.path.realpath(folder)):
         raise ResultError(f"{quote(member.name)} would be written through a link that leaves {folder}.")
     return place
+
+
+def _is_there(archive: tarfile.TarFile, member: tarfile.TarInfo, place: Path) -> bool:
+    """The same file again replaces nothing, so a fetch can be repeated."""
+    content = archive.extractfile(member)
+    if content is None or not place.is_file() or place.stat().st_size != member.size:
+        return False
+    digest = hashlib.sha256()
+    while block := content.read(2**20):
+        digest.update(block)
+    return digest.hexdigest() == file_digest(place)
 
 
 def _check_clashes(members: list[tarfile.TarInfo], folder: Path) -> None:

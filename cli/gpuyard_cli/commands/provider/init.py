@@ -47,4 +47,6 @@ def init(
         show_json(facts | {"devices": devices})
         return
     show_fields(facts | {"devices": ", ".join(f"{count} {name}" for name, count in devices.items())})
+    if (given := key_from_environment()) and given.address == made.address:
+        tell("That is the key in GPUYARD_PRIVATE_KEY. No other machine may serve with it.")
     tell("Send that address some coin for gas. Then run `gpuyard provider register`, and `provider run`.")

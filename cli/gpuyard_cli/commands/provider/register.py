@@ -16,6 +16,9 @@ def register(
     ] = None,
     price: Annotated[str, typer.Option(metavar="P", help="Per cluster and hour, in whole coins.")] = "0",
     longest_task: Annotated[str, typer.Option(metavar="T", help="The longest task to take.")] = "7d",
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Take this key over from a machine that is gone.")
+    ] = False,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
@@ -29,6 +32,7 @@ def register(
         currency = Currency()
         per_second, longest = currency.parse_price(price), parse_duration(longest_task)
         classes = registering.unlisted_clusters(provider, gpu, count)
+        provider.publish_profile(take_over=take_over)
         listed = registering.register(provider, classes, per_second, longest) if classes else []
     show_clusters(listed, currency, as_json)
     tell("They open when `gpuyard provider run` runs." if listed else "Every GPU is listed already.")

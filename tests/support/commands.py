@@ -1,0 +1,38 @@
+"""Running the `gpuyard` command."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+COMMAND = [sys.executable, "-m", "gpuyard_cli"]
+
+
+@dataclass
+class Said:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def run_command(*arguments, env=None, **options):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        env=os.environ | (env or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return Said(done.returncode, done.stdout, done.stderr)
+
+
+def settings(rpc, scheduler, key):
+    return {"GPUYARD_RPC": rpc, "GPUYARD_SCHEDULER": scheduler, "GPUYARD_PRIVATE_KEY": key}

@@ -1,0 +1,102 @@
+"""A fresh market with real daemons on the tests' shared engine."""
+
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import docker
+
+import gpuyard
+from gpuyard_devnet.footprint import Footprint
+from gpuyard_devnet.processes import Processes
+from gpuyard_devnet.providers import add_provider, start_daemon, wait_until_open
+from gpuyard_protocol.settings.config import Config
+from support.waiting import eventually
+
+
+@dataclass
+class Engine:
+    host: str
+    registry: str
+    images: dict
+
+    @property
+    def api(self):
+        return docker.APIClient(self.host)
+
+
+class Daemon:
+    def __init__(self, yard, name, started):
+        self._yard, self._name = yard, name
+        self.address, self.config, self.pid = started.address, Path(started.config), started.pid
+
+    @property
+    def clusters(self):
+        return self._yard.chain.reader.provider_clusters(self.address)
+
+    @property
+    def log(self):
+        return self._yard.processes.log_path(self._name).read_text()
+
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)
+        eventually(lambda: not self._yard.processes.is_running(self._name))
+
+    def stop(self):
+        self._yard.processes.stop(self._name)
+
+    def start(self):
+        served = self.log.count("is serving")
+        self.pid = start_daemon(self._yard.processes, self._name, str(self.config))
+        self._yard.processes.wait_until(self._name, lambda: self.log.count("is serving") > served)
+
+
+class Yard:
+    def __init__(self, chain, engine, folder):
+        self.chain, self.engine = chain, engine
+        self.processes = Processes(folder)
+        self.config = Config(rpc=chain.rpc, scheduler=chain.scheduler)
+        self.market = gpuyard.connect(
+            rpc=chain.rpc, scheduler=chain.scheduler, private_key=key_of(chain.client)
+        )
+        self._daemons = 0
+
+    def add_daemon(self, *, rpc=None, **options):
+        name = f"provider-{self._daemons}"
+        self._daemons += 1
+        config = self.config.model_copy(update={"rpc": rpc or self.config.rpc})
+        started = add_provider(self.processes, name, config, self.engine.host, **options)
+        wait_until_open(self.processes, name, self.config, started.address)
+        return Daemon(self, name, started)
+
+    def submit(self, command, **request):
+        return self.market.submit(
+            **{"image": self.engine.images["shell"], "gpu": "cpu", "command": command} | request
+        )
+
+    def containers(self, **filters):
+        owners = Footprint.read(self.processes.folder).owners
+        found = self.engine.api.containers(all=True, filters=filters)
+        return [container for container in found if container["Labels"].get("gpuyard.owner") in owners]
+
+    def release(self):
+        """Lets the train containers that run HOLD go on."""
+        for container in eventually(lambda: self.containers(status="running", name="train")):
+            self.engine.api.exec_start(self.engine.api.exec_create(container, ["touch", "/go"]))
+
+    def close(self):
+        self.market.close()
+        self.processes.stop(*self.processes.names())
+        Footprint.read(self.processes.folder).model_copy(update={"docker_host": self.engine.host}).erase()
+
+
+HOLD = "until [ -e /go ]; do sleep 0.1; done"
+
+
+def key_of(sender):
+    return bytes(sender.account.key).hex()
+
+
+def reaches(job, status):
+    return eventually(lambda: (now := job.status()).status == status and now)

@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+from gpuyard_protocol.model.types import ClusterMode, Ending, Reason, Status, Update
+from gpuyard_provider.plan import Begin, Close, Remove, Resume, SetMode, Stop, plan
+from gpuyard_provider.runs import Phase
+from support.snapshots import cluster, observation, run_of, task
+
+FINISHED = Ending(Reason.FINISHED)
+
+
+def test_an_idle_machine_does_nothing():
+    assert plan(observation([cluster(0)])) == []
+
+
+def test_each_task_begins_on_gpus_of_its_own():
+    actions = plan(observation([cluster(0, size=2), cluster(1)], [task(5, 0), task(6, 1)], gpus=3))
+    assert [(action.run.task, action.run.devices) for action in actions] == [(5, ("g0", "g1")), (6, ("g2",))]
+
+
+def test_a_task_in_the_journal_is_resumed_and_never_begun_again():
+    held = task(5, 0)
+    assert plan(observation([cluster(0)], [held], [run_of(held)], working=frozenset())) == [
+        Resume(run_of(held).key)
+    ]
+
+
+def test_a_cluster_with_no_gpu_behind_it_is_paused_and_its_task_declined():
+    begin, pause = plan(observation([cluster(0, size=2)], [task(5, 0)]))
+    assert begin.run.verdict == Ending(Reason.DECLINED, "no_free_gpu")
+    assert (pause.cluster, pause.mode) == (0, ClusterMode.PAUSED)
+    assert "needs 2 h200" in pause.why
+
+
+def test_a_paused_cluster_opens_unless_something_holds_it():
+    paused = [cluster(0, mode=ClusterMode.PAUSED)]
+    assert plan(observation(paused)) == [SetMode(0, ClusterMode.OPEN)]
+    for hold in ({"cordoned": frozenset([0])}, {"trouble": "no engine"}, {"stopping": True}):
+        assert plan(observation(paused, **hold)) == []
+
+
+def test_only_the_newest_status_is_sent_and_a_quick_start_skips_the_first():
+    held = task(5, 0)
+
+    def news(elapsed, **state):
+        seen = observation([cluster(0)], [held], [run_of(held, **state)], elapsed=elapsed)
+        return [action.news for action in plan(seen) if isinstance(action, Update)]
+
+    assert news(1) == []
+    assert news(4) == [Status.DOWNLOADING]
+    assert news(4, phase=Phase.TRAIN) == [Status.TRAINING]
+    assert news(4, phase=Phase.PACK, ending=FINISHED) == [FINISHED]
+
+
+def test_a_task_that_took_another_s_index_waits_for_the_old_run_s_gpu():
+    old = run_of(task(5, 0))
+    new = replace(task(5, 0), fingerprint="ff" * 8)
+    [stop] = plan(observation([cluster(0)], [new], [old]))
+    assert (type(stop), stop.key) == (Stop, old.key)
+    ended = replace(old, ending=stop.verdict)
+    assert [type(action) for action in plan(observation([cluster(0)], [new], [ended]))] == [Close, Begin]
+
+
+def test_a_run_is_stopped_at_its_limit():
+    held = task(5, 0, status=Status.TRAINING)
+    seen = observation([cluster(0)], [held], [run_of(held)], elapsed=held.terms.time_limit)
+    assert plan(seen) == [Stop(run_of(held).key, Ending(Reason.TIME_LIMIT, "time_limit"))]
+    assert plan(replace(seen, chain_time=seen.chain_time - 1)) == []
+
+
+def test_only_containers_that_no_task_needs_are_removed():
+    held = task(5, 0)
+    seen = observation([cluster(0)], [held], in_engine=frozenset([run_of(held).key, "stray"]))
+    assert [action for action in plan(seen) if isinstance(action, Remove)] == [Remove("stray")]
