@@ -13,7 +13,7 @@ import solcx
 
 ROOT = Path(__file__).resolve().parent.parent
 SHIPPED = ROOT / "protocol/gpuyard_protocol/chain/artifacts"
-CONTRACTS = ["Scheduler"]
+CONTRACTS = ["Scheduler", "MemberGate"]
 
 Artifact = dict[str, Any]
 

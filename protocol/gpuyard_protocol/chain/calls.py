@@ -49,6 +49,27 @@ class Calls:
     def report(self, updates: Sequence[Update]) -> Call:
         return self._call("report", [_update(update) for update in updates], matches=len(updates))
 
+    def cancel(self, job: int) -> Call:
+        return self._call("cancel", job)
+
+    def extend(self, job: int, seconds: int) -> Call:
+        return self._call("extend", job, seconds, matches=0)
+
+    def expire(self, task: int) -> Call:
+        return self._call("expire", task)
+
+    def evict(self, cluster: int) -> Call:
+        return self._call("evict", cluster, matches=0)
+
+    def set_payout(self, provider: str, payout: str) -> Call:
+        return self._call("setPayout", provider, payout, matches=0)
+
+    def deposit(self, account: str, amount: int) -> Call:
+        return self._call("deposit", account, amount, matches=0)
+
+    def withdraw(self, to: str, amount: int) -> Call:
+        return self._call("withdraw", to, amount, matches=0)
+
     def batch(self, calls: Sequence[Call]) -> Call:
         """All or nothing, and with no coin attached."""
         if len(calls) == 1:
@@ -76,6 +97,6 @@ def _order(order: Order) -> tuple[Any, ...]:
 def _update(update: Update) -> tuple[Any, ...]:
     head, news = (update.task, bytes.fromhex(update.fingerprint)), update.news
     if not isinstance(news, Ending):
-        return (*head, news, 0, 0, b"", b"")
+        return (*head, news, update.heartbeat, 0, 0, b"", b"")
     cause, digest = (news.cause or "").encode("ascii"), bytes.fromhex(news.result_digest or "")
-    return (*head, Status.SCHEDULING, news.reason, news.exit_code, cause, digest)
+    return (*head, Status.SCHEDULING, False, news.reason, news.exit_code, cause, digest)

@@ -7,7 +7,7 @@ from typing import Any
 from gpuyard_protocol.chain.abi import load_abi
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.addresses import ZERO_ADDRESS
-from gpuyard_protocol.model.types import Cluster, ClusterMode, Ending, GpuClass, Reason, Status, Task, Terms
+from gpuyard_protocol.model.types import Cluster, ClusterMode, Ending, GpuClass, Reason, Rules, Status, Task, Terms
 
 NO_INDEX = 2**256 - 1
 
@@ -18,7 +18,7 @@ def to_task(index: int, fields: Fields) -> Task:
     return Task(
         index=index,
         client=fields["client"],
-        provider=None if fields["provider"] == ZERO_ADDRESS else fields["provider"],
+        provider=_address(fields["provider"]),
         cluster=_index(fields["clusterIndex"]),
         status=Status(fields["status"]),
         reason=Reason(fields["reason"]) if fields["reason"] else None,
@@ -26,8 +26,15 @@ def to_task(index: int, fields: Fields) -> Task:
         terms=_terms(fields["terms"]),
         submitted_at=fields["submittedAt"],
         ended_at=fields["endedAt"],
+        job=fields["jobIndex"],
+        retry=_index(fields["retryIndex"]),
+        attempt=fields["attempt"],
+        deadline=fields["deadline"],
         assigned_at=fields["assignedAt"],
         price=fields["price"],
+        heartbeat=fields["heartbeat"],
+        last_heartbeat_at=fields["lastHeartbeatAt"],
+        cancelled_at=fields["cancelledAt"],
         data_image=fields["dataImage"],
         train_image=fields["trainImage"],
     )
@@ -42,7 +49,13 @@ def to_cluster(index: int, fields: Fields) -> Cluster:
         price=fields["price"],
         longest_task=fields["longestTask"],
         task=_index(fields["taskIndex"]),
+        stake=fields["stake"],
     )
+
+
+def to_rules(fields: Fields) -> Rules:
+    token, gate, *numbers = fields.values()
+    return Rules(_address(token), _address(gate), *numbers)
 
 
 def to_logs(raw_logs: list[Fields], scheduler: str) -> list[events.Log]:
@@ -64,12 +77,16 @@ def _index(number: int) -> int | None:
     return None if number == NO_INDEX else number
 
 
+def _address(address: str) -> str | None:
+    return None if address == ZERO_ADDRESS else address
+
+
 def _gpu_class(fields: Fields) -> GpuClass:
     return GpuClass(fields["gpuId"], fields["clusterSize"])
 
 
 def _terms(fields: Fields) -> Terms:
-    return Terms(fields["maxPrice"], fields["timeLimit"])
+    return Terms(*fields.values())
 
 
 def _ending(fields: Fields) -> Ending:
@@ -99,5 +116,10 @@ _EVENTS: dict[str, Callable[[Fields], events.Event]] = {
     "TaskAssigned": lambda f: events.TaskAssigned(f["taskIndex"], f["time"], f["clusterIndex"], f["price"]),
     "StartRun": lambda f: events.StartRun(f["taskIndex"], f["provider"], f["dataImage"], f["trainImage"]),
     "TaskProgressed": lambda f: events.TaskProgressed(f["taskIndex"], Status(f["status"])),
-    "TaskEnded": lambda f: events.TaskEnded(f["taskIndex"], f["time"], _ending(f)),
+    "TaskEnded": lambda f: events.TaskEnded(f["taskIndex"], f["time"], _ending(f), f["paid"]),
+    "TaskExtended": lambda f: events.TaskExtended(f["taskIndex"], f["timeLimit"]),
+    "Heartbeat": lambda f: events.Heartbeat(f["taskIndex"]),
+    "CancelRequested": lambda f: events.CancelRequested(f["taskIndex"]),
+    "TaskRetried": lambda f: events.TaskRetried(f["taskIndex"], f["jobIndex"], f["time"], f["timeLimit"]),
+    "Deposited": lambda f: events.Deposited(f["account"], f["amount"]),
 }

@@ -1,16 +1,35 @@
+from dataclasses import astuple, replace
+
 from gpuyard_protocol.chain.abi import load_abi
 from gpuyard_protocol.chain.calls import Call
 from gpuyard_protocol.chain.sender import Sender
 from gpuyard_protocol.errors import ChainError
+from gpuyard_protocol.model.addresses import ZERO_ADDRESS
+from gpuyard_protocol.model.types import Rules
 
 
-def deploy_market(sender: Sender) -> str:
-    """Returns the new Scheduler's address."""
-    return _deploy(sender, "Scheduler")
+def deploy_market(sender: Sender, rules: Rules, *, members: bool = False) -> str:
+    """Returns the new Scheduler's address. With `members`, its gate is a list that the sender owns."""
+    if members:
+        rules = replace(rules, gate=_deploy(sender, _gate()))
+    return _deploy(sender, _scheduler(rules))
 
 
-def _deploy(sender: Sender, contract: str, *arguments: object) -> str:
-    receipt = sender.transact(Call(None, load_abi(contract).deployment(*arguments)))
+def highest_deployment_fee(sender: Sender, rules: Rules, *, members: bool) -> int:
+    return sender.highest_fee(_scheduler(rules)) + (sender.highest_fee(_gate()) if members else 0)
+
+
+def _scheduler(rules: Rules) -> Call:
+    fields = tuple(ZERO_ADDRESS if field is None else field for field in astuple(rules))
+    return Call(None, load_abi("Scheduler").deployment(fields))
+
+
+def _gate() -> Call:
+    return Call(None, load_abi("MemberGate").deployment())
+
+
+def _deploy(sender: Sender, call: Call) -> str:
+    receipt = sender.transact(call)
     if receipt.contract is None:
         raise ChainError(f"The receipt of transaction {receipt.hash} names no contract.")
     return receipt.contract

@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from gpuyard_protocol.chain.abi import load_abi
-from gpuyard_protocol.chain.decoding import NO_INDEX, to_cluster, to_logs, to_task
+from gpuyard_protocol.chain.decoding import NO_INDEX, to_cluster, to_logs, to_rules, to_task
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.errors import ChainError, NotFoundError, RpcUnavailableError
 from gpuyard_protocol.model.events import Event, Log, TaskEnded, TaskSubmitted
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.model.types import Cluster, GpuClass, MarketId, Profile, Task
+from gpuyard_protocol.model.types import Cluster, GpuClass, MarketId, Profile, Rules, Task
+from gpuyard_protocol.model.units import Currency
+from gpuyard_protocol.chain.tokens import currency_of
+from functools import cached_property
 
 CONTRACT_VERSION = 1
 _PAGE = 200
@@ -36,6 +39,21 @@ class Reader:
         if version != CONTRACT_VERSION:
             raise ChainError(f"The market at {scheduler} has version {version}. Upgrade gpuyard.")
 
+    @cached_property
+    def rules(self) -> Rules:
+        return to_rules(self._view("getRules"))
+
+    @cached_property
+    def currency(self) -> Currency:
+        return currency_of(self.node, self.rules.token)
+
+    def balance(self, account: str, block: int | None = None) -> int:
+        """What the account can spend in the market, or withdraw from it."""
+        return int(self._view("getBalance", account, block=block))
+
+    def payout(self, provider: str) -> str:
+        return str(self._view("getPayout", provider))
+
     def first_block(self) -> int:
         """No event of this market is older."""
         return self.node.blocks_at(self._view("deployedAt")).start
@@ -50,6 +68,20 @@ class Reader:
 
     def tasks(self, indexes: Iterable[int], block: int | None = None) -> list[Task]:
         return [to_task(index, fields) for index, fields in self._view_each("getTask", indexes, block)]
+
+    def attempts(self, task: int) -> list[Task]:
+        """All tasks of the job that this one is part of, the first first."""
+        found = self.task(task)
+        tasks = [found if found.job == task else self.task(found.job)]
+        while (retry := tasks[-1].retry) is not None:
+            tasks.append(self.task(retry))
+        return tasks
+
+    def claimable(self, tasks: Iterable[int], cluster: int, block: int | None = None) -> list[int]:
+        return [task for task, fits in self._view_each("canClaim", tasks, block, cluster) if fits]
+
+    def all_clusters(self) -> list[Cluster]:
+        return self.clusters(range(self._view("getNumberOfClusters")))
 
     def clusters(self, indexes: Iterable[int], block: int | None = None) -> list[Cluster]:
         return [to_cluster(index, fields) for index, fields in self._view_each("getCluster", indexes, block)]
@@ -87,6 +119,8 @@ class Reader:
         return to_logs(self.node.logs(self.market.scheduler, blocks, topics), self.market.scheduler)
 
     def submission(self, task: Task) -> TaskSubmitted:
+        """That of the task's job, as a retry has none of its own."""
+        task = task if task.job == task.index else self.task(task.job)
         return self._event_at(TaskSubmitted, task.index, task.submitted_at)
 
     def ending(self, task: Task) -> TaskEnded:
@@ -105,11 +139,11 @@ class Reader:
         data = self.node.call(self.market.scheduler, self._abi.call(function, *arguments), block)
         return self._abi.result(function, data)
 
-    def _view_each(self, function: str, indexes: Iterable[int], block: int | None) -> list[tuple[int, Any]]:
+    def _view_each(self, function: str, indexes: Iterable[int], block: int | None, *more: Any) -> list[tuple[int, Any]]:
         wanted = list(indexes)
         results = []
         for start in range(0, len(wanted), _PAGE):
-            calls = [self._abi.call(function, index) for index in wanted[start : start + _PAGE]]
+            calls = [self._abi.call(function, index, *more) for index in wanted[start : start + _PAGE]]
             results += [
                 self._abi.result(function, data) for data in self._view("multicall", calls, block=block)
             ]

@@ -2,7 +2,7 @@
 
 import re
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from gpuyard_protocol.errors import (
     WaitTimeoutError,
 )
 from gpuyard_protocol.model.events import Event
-from gpuyard_protocol.model.units import Currency
+from gpuyard_protocol.chain.tokens import currency_of
 from gpuyard_protocol.settings.config import state_folder
 
 MOST_GAS = 2**24  # EIP-7825
@@ -126,6 +126,18 @@ class Sender:
             self._journal.watch(pending.hash, wanted=False)
             raise
 
+    def exclusively(self) -> AbstractContextManager[object]:
+        """Holds back all other senders of this key, for steps that depend on each other."""
+        return self._journal.lock
+
+    def gas_price(self) -> int:
+        """The most that a unit of gas would cost now."""
+        return max(self._fees(self._node.raw_block()).values())
+
+    def highest_fee(self, call: Call) -> int:
+        gas: int = self._prepare(call)["gas"]
+        return gas * self.gas_price()
+
     def close(self) -> None:
         self._journal.close()
 
@@ -166,7 +178,7 @@ class Sender:
         return {"maxFeePerGas": 2 * base + tip, "maxPriorityFeePerGas": tip}
 
     def _cannot_pay(self, balance: int, needed: int | None) -> InsufficientFundsError:
-        coin = Currency()
+        coin = currency_of(self._node, None)
         need = "too little for this transaction" if needed is None else f"and needs {coin.format(needed, 3)}"
         return InsufficientFundsError(
             f"The wallet {self.address} holds {coin.format(balance, 3)}, {need}. "

@@ -59,10 +59,43 @@ class TaskProgressed:
 
 
 @dataclass(frozen=True)
+class TaskExtended:
+    task: int
+    time_limit: int
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    task: int
+
+
+@dataclass(frozen=True)
+class CancelRequested:
+    task: int
+
+
+@dataclass(frozen=True)
 class TaskEnded:
     task: int
     time: int
     ending: Ending
+    paid: int = 0
+
+
+@dataclass(frozen=True)
+class TaskRetried:
+    """`task` is the new one. It has the job's spec, and its terms but for the limit and the retries."""
+
+    task: int
+    job: int
+    time: int
+    time_limit: int
+
+
+@dataclass(frozen=True)
+class Deposited:
+    account: str
+    amount: int
 
 
 Event = (
@@ -73,7 +106,12 @@ Event = (
     | TaskAssigned
     | StartRun
     | TaskProgressed
+    | TaskExtended
+    | Heartbeat
+    | CancelRequested
     | TaskEnded
+    | TaskRetried
+    | Deposited
 )
 
 

@@ -46,6 +46,19 @@ class MarketId:
 
 
 @dataclass(frozen=True)
+class Rules:
+    """What a deployment fixes. With no token, a market pays in the chain's coin."""
+
+    token: str | None = None
+    gate: str | None = None
+    stake: int = 0
+    penalty: int = 0
+    start_window: int = 600
+    grace: int = 900
+    min_heartbeat: int = 300
+
+
+@dataclass(frozen=True)
 class Block:
     number: int
     hash: str
@@ -63,6 +76,14 @@ class GpuClass:
 class Terms:
     max_price: int
     time_limit: int
+    max_wait: int = 86400
+    retries: int = 0
+    heartbeat: int = 0
+    resumable: bool = False
+
+    @property
+    def escrow(self) -> int:
+        return self.max_price * self.time_limit
 
 
 @dataclass(frozen=True)
@@ -78,6 +99,8 @@ class Order:
 
 @dataclass(frozen=True)
 class Task:
+    """The fields from `assigned_at` to `cancelled_at` are zero unless the task holds a cluster."""
+
     index: int
     client: str
     provider: str | None
@@ -88,8 +111,15 @@ class Task:
     terms: Terms
     submitted_at: int
     ended_at: int
+    job: int
+    retry: int | None
+    attempt: int
+    deadline: int
     assigned_at: int
     price: int
+    heartbeat: int
+    last_heartbeat_at: int
+    cancelled_at: int
     data_image: str
     train_image: str
 
@@ -101,6 +131,9 @@ class Task:
     def waiting(self) -> bool:
         return self.cluster is None and not self.ended
 
+    def is_overdue(self, now: int) -> bool:
+        return not self.ended and now > self.deadline
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -111,6 +144,7 @@ class Cluster:
     price: int
     longest_task: int
     task: int | None
+    stake: int = 0
 
     @property
     def available(self) -> bool:
@@ -140,3 +174,4 @@ class Update:
     task: int
     fingerprint: str
     news: Status | Ending
+    heartbeat: bool = False
