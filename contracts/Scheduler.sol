@@ -140,6 +140,7 @@ contract Scheduler is IScheduler, Ledger, Multicall {
 
     uint32 private _taskCount;
     uint32 private _clusterCount;
+    uint32 private _nameCount;
     mapping(uint32 id => TaskRecord) private _tasks;
     mapping(uint32 id => ClusterRecord) private _clusters;
     mapping(uint32 taskId => Lineage) private _lineage;
@@ -260,7 +261,7 @@ contract Scheduler is IScheduler, Ledger, Multicall {
 
     /// @inheritdoc IScheduler
     function setProfile(string calldata gatewayUrl, bytes32 certificateHash, bytes32 encryptionKey) external {
-        _profiles[msg.sender] = Profile(_names.intern(gatewayUrl), certificateHash, encryptionKey);
+        _profiles[msg.sender] = Profile(_intern(gatewayUrl), certificateHash, encryptionKey);
         emit ProfileSet(msg.sender, gatewayUrl, certificateHash, encryptionKey);
     }
 
@@ -298,24 +299,17 @@ contract Scheduler is IScheduler, Ledger, Multicall {
         _check(order, terms);
         _debit(uint256(terms.maxPrice) * terms.timeLimit);
 
+        (uint32 dataImage, uint32 trainImage) = (_intern(order.dataImage), _intern(order.trainImage));
+        bytes4 workHash = bytes4(keccak256(abi.encode(order.dataImage, order.trainImage, order.spec)));
         uint32 id = ++_taskCount;
-        _tasks[id] = TaskRecord({
-            client: msg.sender,
-            clusterId: 0,
-            endedAt: 0,
-            reason: Reason.None,
-            maxWait: terms.maxWait,
-            maxPrice: terms.maxPrice,
-            timeLimit: terms.timeLimit,
-            heartbeat: terms.heartbeat,
-            retries: terms.retries,
-            resumable: terms.resumable,
-            filter: order.allowedProviders.length == 0 ? Filter.None : Filter.OnlyAllowed,
-            dataImage: _names.intern(order.dataImage),
-            trainImage: _names.intern(order.trainImage),
-            workHash: bytes4(keccak256(abi.encode(order.dataImage, order.trainImage, order.spec))),
-            submittedAt: uint32(block.timestamp)
-        });
+        TaskRecord storage task = _tasks[id];
+        task.client = msg.sender;
+        task.maxWait = terms.maxWait;
+        (task.maxPrice, task.timeLimit) = (terms.maxPrice, terms.timeLimit);
+        (task.heartbeat, task.retries, task.resumable) = (terms.heartbeat, terms.retries, terms.resumable);
+        (task.dataImage, task.trainImage, task.workHash) = (dataImage, trainImage, workHash);
+        task.submittedAt = uint32(block.timestamp);
+        if (order.allowedProviders.length != 0) task.filter = Filter.OnlyAllowed;
         for (uint256 i = 0; i < order.allowedProviders.length; ++i) {
             _standing[id][order.allowedProviders[i]] = Standing.Allowed;
         }
@@ -445,7 +439,8 @@ contract Scheduler is IScheduler, Ledger, Multicall {
         for (uint8 lane = _lane(_clusters[clusterId].price, false); lane < Lanes.COUNT; ++lane) {
             (uint32 found, uint32 last) = Lanes.endsOf(ends, lane);
             for (uint256 step = 0; found != 0 && !_fits(found, clusterId, false); ++step) {
-                found = _waitingTasks.sampleAfter(found, last, step);
+                // Only overdue tasks can block lane 0, and its newest is the last to become one.
+                found = _waitingTasks.sampleAfter(found, lane == 0 ? last : 0, step);
             }
             if (found != 0 && (best == 0 || found < best)) best = found;
         }
@@ -887,6 +882,12 @@ contract Scheduler is IScheduler, Ledger, Multicall {
     /// @dev Holds no time, so the same work on the same cluster keeps its fingerprint when a reorg mines it again.
     function _fingerprint(TaskRecord storage task) private view returns (bytes8) {
         return bytes8(keccak256(abi.encode(task.client, task.clusterId, task.workHash)));
+    }
+
+    function _intern(string memory name) private returns (uint32 id) {
+        uint32 count = _nameCount;
+        id = _names.intern(name, count);
+        if (id > count) _nameCount = id;
     }
 
     function _page(uint32[] storage ids, uint256 offset, uint256 limit) private view returns (uint256[] memory page) {

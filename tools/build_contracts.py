@@ -43,7 +43,8 @@ def build_with_solcx() -> dict[str, Artifact]:
         solc_binary=ROOT / "tools/solc",
     )
     for warning in output.get("errors", []):
-        print(warning["formattedMessage"], file=sys.stderr)
+        if not warning.get("sourceLocation", {}).get("file", "").startswith("@"):
+            print(warning["formattedMessage"], file=sys.stderr)
     built = {name: output["contracts"][f"contracts/{name}.sol"][name] for name in CONTRACTS}
     return {
         name: {

@@ -42,11 +42,11 @@ library Lanes {
         _setEnds(set, link.class, link.lane, first, last);
     }
 
-    /// @dev Walks a lane's first three entries and then its last, which is the last to run out of time.
+    /// @dev Walks a lane's first two entries, and then `last` unless that is zero.
     /// @param step How many entries the walk has passed before `entry`.
     function sampleAfter(Set storage set, uint32 entry, uint32 last, uint256 step) internal view returns (uint32) {
         if (entry == last) return 0;
-        return step < 2 ? set.links[entry].next : last;
+        return step == 0 ? set.links[entry].next : last;
     }
 
     /// @dev `last` means nothing when `first` is zero.

@@ -7,7 +7,6 @@ pragma solidity 0.8.28;
 library Names {
     struct Table {
         mapping(bytes32 hash => uint32 id) ids;
-        uint32 count;
     }
 
     error NameTooLong(uint256 length, uint256 limit);
@@ -20,7 +19,9 @@ library Names {
     /// @dev Init code that returns all that follows its first 11 bytes. The 12th is STOP, so a name never runs.
     bytes12 private constant DEPLOYER = hex"600b380380600b5f395ff300";
 
-    function intern(Table storage table, string memory name) internal returns (uint32 id) {
+    /// @param count How many names there are. The caller keeps it, in a slot that it writes anyway.
+    /// @return id `count + 1` if the name is new.
+    function intern(Table storage table, string memory name, uint32 count) internal returns (uint32 id) {
         uint256 length = bytes(name).length;
         if (length == 0) return 0;
         require(length <= MAX_LENGTH, NameTooLong(length, MAX_LENGTH));
@@ -30,7 +31,7 @@ library Names {
         if (id != 0) return id;
 
         require(isPrintable(bytes(name)), NameNotPrintable());
-        id = table.ids[hash] = ++table.count;
+        id = table.ids[hash] = count + 1;
         bytes memory initCode = bytes.concat(DEPLOYER, bytes(name));
         address created;
         assembly ("memory-safe") {

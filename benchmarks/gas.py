@@ -1,0 +1,159 @@
+"""Gas for one job, summed over real receipts on anvil. `--write` renews the snapshot that the tests check."""
+
+import hashlib
+import json
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from gpuyard_devnet.node import start_node
+from gpuyard_devnet.processes import Processes
+from gpuyard_protocol.chain.abi import load_abi
+from gpuyard_protocol.chain.calls import Call, Calls
+from gpuyard_protocol.chain.deploy import deploy_market
+from gpuyard_protocol.chain.funds import Funds
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.model.events import TaskSubmitted
+from gpuyard_protocol.model.gpus import parse_gpu
+from gpuyard_protocol.model.spec import Spec, encode_spec
+from gpuyard_protocol.model.types import Ending, Order, Reason, Rules, Status, Terms, Update
+from gpuyard_protocol.settings.keys import parse_key
+
+SNAPSHOT = Path(__file__).with_name("gas.json")
+LARGE = 10_000
+
+_CLASS = parse_gpu("H100:8")[0]
+_PRICE, _STAKE, _WEEK = 555_555_555_555, 10**16, 7 * 86400
+_TERMS = Terms(2 * _PRICE, 6 * 3600, 86400, retries=3, heartbeat=1800)
+_SPEC = encode_spec(Spec(name="tune", framework="pytorch", command="python train.py ".ljust(238, "x")))
+_FINISHED = Ending(Reason.FINISHED, result_digest=hashlib.sha256(b"result").hexdigest())
+
+
+def _image(name: str) -> str:
+    return f"registry.example/team/{name:x<8}@sha256:{hashlib.sha256(name.encode()).hexdigest()}"
+
+
+_ORDER = Order(_image("data"), _image("train"), _CLASS, _TERMS, spec=_SPEC)
+
+
+class _Market:
+    """Fixed keys make every byte of calldata, and so every figure, the same in each run."""
+
+    def __init__(self, node: Node, state: Path) -> None:
+        accounts = [parse_key(hashlib.sha256(name).hexdigest()) for name in (b"client", b"provider")]
+        for account in accounts:
+            node.rpc.request("anvil_setBalance", account.address, hex(10**24))
+        self.client, self.provider = (Sender(node, account, state) for account in accounts)
+        scheduler = deploy_market(self.provider, Rules(stake=_STAKE, penalty=_STAKE // 10))
+        self.reader, self.calls = Reader(node, scheduler), Calls(scheduler)
+        Funds(self.reader, self.provider).deposit(_STAKE * (LARGE + 100))
+        self.provider.transact(self.calls.set_payout(self.provider.address, "0x" + "77" * 20))
+
+    def list_clusters(self, count: int, price: int = _PRICE) -> None:
+        call = self.calls.list_cluster(_CLASS, price, _WEEK, open_now=True)
+        for start in range(0, count, 50):
+            self.provider.transact(self.calls.batch([call] * min(50, count - start)))
+
+    def submit(self, orders: Sequence[Order]) -> tuple[list[int], int]:
+        """As the SDK does: the balance first, and the rest of the escrow as coin."""
+        self._pass_time()
+        escrow = sum(order.terms.escrow for order in orders)
+        receipt = Funds(self.reader, self.client).pay_for(self.calls.submit(orders), escrow)
+        return [event.task for event in receipt.events if isinstance(event, TaskSubmitted)], receipt.gas_used
+
+    def run(self, tasks: Sequence[int]) -> int:
+        gas = 0
+        for news in (Status.TRAINING, _FINISHED):
+            self._pass_time()
+            updates = [Update(task.index, task.fingerprint, news) for task in self.reader.tasks(tasks)]
+            gas += self.provider.transact(self.calls.report(updates)).gas_used
+        assert all(task.status is Status.FINISHED for task in self.reader.tasks(tasks))
+        return gas
+
+    def job(self, *orders: Order) -> int:
+        tasks, gas = self.submit(orders)
+        return (gas + self.run(tasks)) // len(orders)
+
+    def core(self, sender: Sender, function: str, *arguments: object) -> int:
+        self._pass_time()
+        data = load_abi("Scheduler").call(function, *arguments)
+        return sender.transact(Call(self.reader.market.scheduler, data)).gas_used
+
+    def core_job(self, data_image: str, train_image: str) -> int:
+        task = self.reader.task_count()
+        gas = self.core(self.client, "registerTaskWithConditions", data_image, train_image, _CLASS.gpu_id, 8)
+        return gas + sum(self.core(self.provider, "updateStatus", task, status) for status in (2, 4))
+
+    def _pass_time(self) -> None:
+        self.reader.node.rpc.request("evm_increaseTime", 100)
+
+
+def measure(rpc: str, state: Path) -> dict[str, int]:
+    """Needs a node that nothing has used."""
+    assert len(_SPEC) == 300
+    with closing(Node(rpc)) as node:
+        return dict([*_paid(_Market(node, state)), *_core(_Market(node, state)), *_large(_Market(node, state))])
+
+
+def _paid(market: _Market) -> Iterator[tuple[str, int]]:
+    market.list_clusters(1)
+    order = replace(_ORDER, preferred_clusters=(0,))
+    yield "Paid, the very first job of a market", market.job(order)
+    yield "Paid, images seen before", market.job(order)
+    yield "Paid, a new train image", market.job(replace(order, train_image=_image("train2")))
+    both_new = replace(order, data_image=_image("data3"), train_image=_image("train3"))
+    yield "Paid, both images new", market.job(both_new)
+
+    # In a queue that never runs dry, each job is submitted behind another and its end starts the next.
+    queue = [market.submit([_ORDER])[0] for _ in range(2)]
+    tasks, gas = market.submit([_ORDER])
+    behind, _ = market.submit([_ORDER])
+    for ahead in queue:
+        market.run(ahead)
+    yield "Paid, queued and handed off", gas + market.run(tasks)
+    market.run(behind)
+
+    market.list_clusters(19)
+    batch = [replace(_ORDER, preferred_clusters=(cluster,)) for cluster in range(20)]
+    market.job(*batch)
+    yield "Paid, in batches of 20", market.job(*batch)
+
+
+def _core(market: _Market) -> Iterator[tuple[str, int]]:
+    market.core(market.provider, "registerCluster", _CLASS.gpu_id, 8)
+    market.core_job(_image("data"), _image("train"))
+    yield "Core calls only, images seen before", market.core_job(_image("data"), _image("train"))
+    yield "Core calls only, both images new", market.core_job(_image("data2"), _image("train2"))
+
+
+def _large(market: _Market) -> Iterator[tuple[str, int]]:
+    """All in the job's own class. The tasks wait because they bid too little."""
+    market.list_clusters(LARGE)
+    low_bid = Order("", "train", _CLASS, replace(_TERMS, max_price=_PRICE - 1, max_wait=_WEEK))
+    for _ in range(LARGE // 100):
+        market.submit([low_bid] * 100)
+    market.job(_ORDER)
+    name = "Paid, with 10,000 clusters and 10,000 waiting tasks"
+    yield name, market.job(replace(_ORDER, preferred_clusters=(LARGE // 2,)))
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        processes = Processes(Path(folder))
+        try:
+            figures = measure(start_node(processes), Path(folder))
+        finally:
+            processes.stop_all()
+    for name, gas in figures.items():
+        print(f"{gas:>9,}  {name}")
+    if "--write" in sys.argv:
+        SNAPSHOT.write_text(json.dumps(figures, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()
