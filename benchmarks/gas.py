@@ -57,7 +57,14 @@ class _Market:
     def list_clusters(self, count: int, price: int = _PRICE) -> None:
         call = self.calls.list_cluster(_CLASS, price, _WEEK, open_now=True)
         for start in range(0, count, 50):
-            self.provider.transact(self.calls.batch([call] * min(50, count - start)))
+            self.fill(self.provider, self.calls.batch([call] * min(50, count - start)))
+
+    def fill(self, sender: Sender, call: Call) -> None:
+        """Sends with no estimate, which would take most of the benchmark's time."""
+        rpc, data = self.reader.node.rpc, "0x" + call.data.hex()
+        rpc.request("anvil_impersonateAccount", sender.address)
+        fields = {"from": sender.address, "to": call.to, "data": data, "value": hex(call.value)}
+        assert rpc.request("eth_sendTransactionSync", fields | {"gas": hex(2**24)})["status"] == "0x1"
 
     def submit(self, orders: Sequence[Order]) -> tuple[list[int], int]:
         """As the SDK does: the balance first, and the rest of the escrow as coin."""
@@ -97,7 +104,9 @@ def measure(rpc: str, state: Path) -> dict[str, int]:
     """Needs a node that nothing has used."""
     assert len(_SPEC) == 300
     with closing(Node(rpc)) as node:
-        return dict([*_paid(_Market(node, state)), *_core(_Market(node, state)), *_large(_Market(node, state))])
+        return dict(
+            [*_paid(_Market(node, state)), *_core(_Market(node, state)), *_large(_Market(node, state))]
+        )
 
 
 def _paid(market: _Market) -> Iterator[tuple[str, int]]:
@@ -135,8 +144,10 @@ def _large(market: _Market) -> Iterator[tuple[str, int]]:
     """All in the job's own class. The tasks wait because they bid too little."""
     market.list_clusters(LARGE)
     low_bid = Order("", "train", _CLASS, replace(_TERMS, max_price=_PRICE - 1, max_wait=_WEEK))
+    hundred = replace(market.calls.submit([low_bid] * 100), value=100 * low_bid.terms.escrow)
     for _ in range(LARGE // 100):
-        market.submit([low_bid] * 100)
+        market.fill(market.client, hundred)
+    assert len(market.reader.waiting_tasks(_CLASS, market.reader.node.block().number)) == LARGE
     market.job(_ORDER)
     name = "Paid, with 10,000 clusters and 10,000 waiting tasks"
     yield name, market.job(replace(_ORDER, preferred_clusters=(LARGE // 2,)))

@@ -1,6 +1,7 @@
 """Opening a market for a command."""
 
 import getpass
+import os
 import sys
 from contextlib import closing
 
@@ -8,6 +9,7 @@ from eth_account.signers.local import LocalAccount
 
 from gpuyard._session import Session
 from gpuyard_cli.options import Where
+from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.settings.keys import keystore_path, load_key
 
 
@@ -17,6 +19,17 @@ def open_session(where: Where) -> closing[Session]:
 
 def unlock_key() -> LocalAccount:
     return load_key(_ask_password if sys.stdin.isatty() else None)
+
+
+def choose_password() -> str:
+    password = os.environ.get("GPUYARD_PASSWORD")
+    if not password and sys.stdin.isatty():
+        password = getpass.getpass("New password: ")
+        if password != getpass.getpass("Once more: "):
+            raise InputError("The passwords differ. Nothing was stored.")
+    if not password:
+        raise InputError("A keystore needs a password. Type one at a terminal, or set GPUYARD_PASSWORD.")
+    return password
 
 
 def _ask_password() -> str:

@@ -6,12 +6,18 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.commands import devnet, provider, stats
+from gpuyard_cli.commands import devnet, provider, stats, wallet
+from gpuyard_cli.commands.cancel import cancel
 from gpuyard_cli.commands.demo import demo
 from gpuyard_cli.commands.deploy import deploy
+from gpuyard_cli.commands.extend import extend
 from gpuyard_cli.commands.fetch import fetch
+from gpuyard_cli.commands.invite import invite
 from gpuyard_cli.commands.jobs import jobs
+from gpuyard_cli.commands.join import join
 from gpuyard_cli.commands.logs import logs
+from gpuyard_cli.commands.offers import offers
+from gpuyard_cli.commands.revoke import revoke
 from gpuyard_cli.commands.run import TakesCommand, run
 from gpuyard_cli.commands.status import status
 from gpuyard_cli.commands.wait import wait
@@ -21,9 +27,11 @@ from gpuyard_protocol.errors import Error, InputError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
-app = group("Rent GPUs by the second for container jobs.", demo, status, wait, logs, fetch, jobs, deploy)
+app = group("Rent GPUs by the second for container jobs.", demo)
 app.command(cls=TakesCommand)(run)
-for name, module in (("provider", provider), ("stats", stats), ("devnet", devnet)):
+for command in (status, wait, logs, fetch, cancel, extend, jobs, offers, deploy, join, invite, revoke):
+    app.command()(command)
+for name, module in (("wallet", wallet), ("provider", provider), ("stats", stats), ("devnet", devnet)):
     app.add_typer(module.app, name=name)
 
 

@@ -17,6 +17,10 @@ P = ParamSpec("P")
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Spend without asking.")]
 JobId = Annotated[int, typer.Argument(metavar="JOB", help="The job's number.", show_default=False)]
+Member = Annotated[str, typer.Argument(metavar="ADDRESS", help="The member's account.")]
+Clusters = Annotated[
+    list[int] | None, typer.Option("--cluster", metavar="N", help="Only this cluster. May be repeated.")
+]
 ProviderConfig = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The provider's config file.")
 ]

@@ -3,19 +3,18 @@
 from dataclasses import asdict
 
 from gpuyard import Outcome
-from gpuyard_cli.terminal import show_fields, show_json
+from gpuyard_cli.terminal import Money, report
+from gpuyard_protocol.model.units import Currency
 
 
-def show_outcome(outcome: Outcome, as_json: bool) -> None:
-    if as_json:
-        show_json(outcome_json(outcome))
-        return
-    fields = {name.replace("_", " "): value for name, value in asdict(outcome).items()}
-    if outcome.attempts == 1:
-        del fields["task"], fields["attempts"]
-    if outcome.status == "finished":
-        del fields["reason"], fields["exit code"]
-    show_fields(fields)
+def show_outcome(outcome: Outcome, currency: Currency, as_json: bool) -> None:
+    facts = asdict(outcome) | {"cost": Money(outcome.cost, currency)}
+    if not as_json:
+        obvious = ["task", "attempts"] if outcome.attempts == 1 else []
+        obvious += ["reason", "exit_code"] if outcome.status == "finished" else []
+        obvious += [] if outcome.cost or outcome.reason else ["cost"]
+        facts |= dict.fromkeys(obvious)
+    report(facts, as_json)
 
 
 def outcome_json(outcome: Outcome) -> dict[str, object]:
@@ -33,4 +32,5 @@ def headline(outcome: Outcome) -> str:
             news = f"error ({outcome.reason}{f': {cause}' if cause and cause != outcome.reason else ''})"
         case _:
             news = outcome.status
-    return f"Job {outcome.job}: {news}"
+    attempt = f", attempt {outcome.attempts}" if outcome.attempts > 1 else ""
+    return f"Job {outcome.job}{attempt}: {news}"

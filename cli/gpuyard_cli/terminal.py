@@ -5,10 +5,22 @@ import logging
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+from gpuyard_protocol.errors import Error, InputError
 from gpuyard_protocol.model.text import printable
+from gpuyard_protocol.model.units import Currency
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+@dataclass(frozen=True)
+class Money:
+    amount: int
+    currency: Currency
+
+    def __str__(self) -> str:
+        return self.currency.format(self.amount, digits=9)
 
 
 def show(text: str) -> None:
@@ -54,3 +66,26 @@ def start_service_log() -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for package in ("gpuyard_provider", "gpuyard_stats"):
         logging.getLogger(package).setLevel(logging.INFO)
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Shows the question in any case, and returns only if the answer is yes."""
+    if yes:
+        tell(question)
+        return
+    print(f"{printable(question)} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        raise InputError("\nNothing was sent, as nobody answered. Add --yes to go on without asking.")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise Error("Nothing was sent.")
+
+
+def report(facts: Mapping[str, object], as_json: bool) -> None:
+    """Facts as JSON or as lines. An amount is a decimal string in one, and has its symbol in the other."""
+    if as_json:
+        show_json(
+            {name: str(fact.amount) if isinstance(fact, Money) else fact for name, fact in facts.items()}
+        )
+    else:
+        show_fields({name.replace("_", " "): fact for name, fact in facts.items()})

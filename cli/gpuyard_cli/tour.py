@@ -13,7 +13,8 @@ import gpuyard
 from gpuyard_cli.following import follow
 from gpuyard_cli.outcomes import outcome_json
 from gpuyard_devnet.market import Devnet
-from gpuyard_protocol.model.gpus import gpu_name
+from gpuyard_protocol.model.units import Currency
+from gpuyard_provider.provider import Provider
 
 _TASK_TYPE = "image-classification"
 _STATS_PATIENCE = 60
@@ -23,8 +24,9 @@ def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], 
     os.environ["GPUYARD_HOME"] = str(home)  # The user's own config and records stay out of it.
     where = {"rpc": devnet.rpc, "scheduler": devnet.scheduler, "stats": devnet.stats}
     with gpuyard.connect(**where, private_key=devnet.accounts[0].key) as market:
-        gpu = gpu_name(market._session.reader.clusters([0])[0].gpu_class.gpu_id)
-        say(f"\nSubmitting a job that learns handwritten digits, for 1 {gpu}")
+        offer, coin = market.offers()[0], Currency()
+        gpu, price = offer.gpu, coin.format_price(offer.price_per_second)
+        say(f"\nSubmitting a job that learns handwritten digits, for 1 {gpu} at {price}")
         job = market.submit(
             name="digits",
             image=devnet.images["train"],
@@ -37,14 +39,21 @@ def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], 
         if outcome.status != "finished":
             raise gpuyard.Error("The demo's job failed. Its log, above, says why.")
         job.fetch(output)
+        returned = market.withdraw()
+    with Provider(Path(devnet.providers[0].config)) as provider:
+        earned = provider.funds.in_market()
     metrics = json.loads((output / "metrics.json").read_text())
     say(f"\nFetched {', '.join(sorted(path.name for path in output.iterdir()))}")
     say(f"The result's SHA-256 matches the digest on chain: {outcome.result_digest}")
     say(f"Held-out accuracy: {metrics['accuracy']:.4f} on {metrics['test_examples']} digits")
+    seconds = outcome.cost // offer.price_per_second
+    paid, unspent = coin.format(outcome.cost, 4), coin.format(returned, 4)
+    say(f"The client paid {paid} for {seconds} s, and withdrew the other {unspent} of its escrow")
+    say(f"The provider earned {coin.format(earned, 4)}")
     row = _row_in_stats(devnet.stats, gpu)
     runs = f"{row['successCount']} of {row['modelCount']} runs succeeded"
     say(f"In the stats: {_TASK_TYPE} with {row['framework']} on {gpu}, {runs}\n")
-    return outcome_json(outcome) | {"accuracy": metrics["accuracy"], "stats": row}
+    return outcome_json(outcome) | {"earned": str(earned), "accuracy": metrics["accuracy"], "stats": row}
 
 
 def _row_in_stats(stats: str, gpu: str) -> dict[str, Any]:

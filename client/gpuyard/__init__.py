@@ -10,6 +10,7 @@ with gpuyard.connect() as market:
 
 from gpuyard._job import Job
 from gpuyard._market import Market, connect
+from gpuyard._offers import Offer
 from gpuyard._outcome import Outcome
 from gpuyard._request import JobRequest
 from gpuyard_protocol.errors import (
@@ -35,6 +36,7 @@ __all__ = [
     "JobRequest",
     "Market",
     "NotFoundError",
+    "Offer",
     "Outcome",
     "ResultError",
     "RevertError",

@@ -3,19 +3,29 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 
+from gpuyard._deadlines import Enforcer
 from gpuyard._logs import lines_of, log_pages
 from gpuyard._outcome import Outcome, outcome_of
 from gpuyard._patience import Outage
 from gpuyard._results import fetch_result
 from gpuyard._session import Session
-from gpuyard_protocol.errors import GatewayError, ResultError, RpcUnavailableError, WaitTimeoutError
-from gpuyard_protocol.model.types import Task
+from gpuyard_protocol.errors import (
+    GatewayError,
+    ResultError,
+    RevertError,
+    RpcUnavailableError,
+    WaitTimeoutError,
+)
+from gpuyard_protocol.model.events import TaskEnded
+from gpuyard_protocol.model.types import Reason, Task
 from gpuyard_protocol.model.units import parse_duration
 
 _LONGEST_PAUSE = 2.0
 _OUTAGE_SECONDS = 300
+_MAY_HAVE_NO_LOG = (Reason.CANCELLED, Reason.NO_SHOW, Reason.LOST)
 
 
 class Job:
@@ -23,6 +33,7 @@ class Job:
 
     def __init__(self, session: Session, job_id: int) -> None:
         self._session = session
+        self._endings: dict[Task, TaskEnded] = {}
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -30,17 +41,18 @@ class Job:
 
     def status(self) -> Outcome:
         """Where the job stands now."""
-        return self._outcome(self._session.reader.task(self.id))
+        return self._outcome(self._session.reader.attempts(self.id))
 
     def watch(self, timeout: float | str | None = None) -> Iterator[Outcome]:
-        """Where the job stands now, and then each change, until it has ended."""
-        shown = None
-        for task in self._poll(parse_duration(timeout) if isinstance(timeout, str) else timeout):
+        """Where the job stands now, and then each change, until it has ended. Enforces overdue deadlines."""
+        shown, enforcer = None, Enforcer(self._session)
+        for tasks in self._poll(parse_duration(timeout) if isinstance(timeout, str) else timeout):
             with suppress(RpcUnavailableError):
-                if (outcome := self._outcome(task)) != shown:
+                if (outcome := self._outcome(tasks)) != shown:
                     yield (shown := outcome)
-                if task.ended:
+                if tasks[-1].ended:
                     return
+            enforcer.enforce(tasks[-1])
 
     def wait(self, timeout: float | str | None = None) -> Outcome:
         """Blocks until the job has ended, well or badly. After `timeout`, raises WaitTimeoutError."""
@@ -48,15 +60,38 @@ class Job:
         return outcome
 
     def logs(self, follow: bool = False) -> Iterator[str]:
-        """The log's lines, without their ends. With `follow`, goes on until the job has ended."""
-        task = self._session.reader.task(self.id)
-        if task.client != self._session.account.address:
-            raise GatewayError(f"Only {task.client}, which submitted job {self.id}, can read its log.")
-        if follow:
-            task = next(task for task in self._poll(None) if not task.waiting)
-        if task.provider:
-            has_ended = partial(self._has_ended, task.index) if follow else None
-            yield from lines_of(log_pages(self._session, task.provider, task.index, has_ended))
+        """The lines of each attempt's log, without their ends. With `follow`, goes on until the job ends."""
+        tasks = self._session.reader.attempts(self.id)
+        if tasks[0].client != self._session.account.address:
+            raise GatewayError(f"Only {tasks[0].client}, which submitted job {self.id}, can read its log.")
+        for number in count():
+            if follow:
+                tasks = next(now for now in self._poll(None) if not now[: number + 1][-1].waiting)
+            if number >= len(tasks):
+                return
+            if number:
+                ended = tasks[number - 1].reason
+                yield f"gpuyard: attempt {number} ended as {ended and ended.label}, and the job is retried"
+            yield from self._log_of(tasks[number], follow)
+
+    def cancel(self) -> Outcome:
+        """Stops the meter at once. A job that has begun ends when its provider has stopped it."""
+        task, calls = self._session.reader.attempts(self.id)[-1], self._session.calls
+        try:
+            if not (task.ended or task.cancelled_at):
+                self._session.sender.transact(calls.cancel(self.id))
+        except RevertError as error:
+            if error.name not in ("TaskAlreadyEnded", "AlreadyCancelled"):
+                raise
+        Enforcer(self._session).enforce(self._session.reader.attempts(self.id)[-1])
+        return self.status()
+
+    def extend(self, duration: str | int) -> None:
+        """Gives a running job this much more time, and locks its highest price for that time."""
+        seconds, task = parse_duration(duration), self._session.reader.attempts(self.id)[-1]
+        self._session.funds.pay_for(
+            self._session.calls.extend(self.id, seconds), task.terms.max_price * seconds
+        )
 
     def fetch(self, folder: str | os.PathLike[str]) -> Path:
         """Unpacks the job's /output into `folder`, after checking it against the digest on chain."""
@@ -68,26 +103,42 @@ class Job:
         fetch_result(self._session, outcome.provider, outcome.task, outcome.result_digest, Path(folder))
         return Path(folder)
 
-    def _outcome(self, task: Task) -> Outcome:
-        return outcome_of(task, self._session.reader.ending(task) if task.ended else None)
+    def _outcome(self, tasks: list[Task]) -> Outcome:
+        for task in tasks:
+            if task.ended and task not in self._endings:
+                self._endings[task] = self._session.reader.ending(task)
+        return outcome_of(tasks[-1], [self._endings[task] for task in tasks if task.ended])
+
+    def _log_of(self, task: Task, follow: bool) -> Iterator[str]:
+        if task.provider is None:
+            return
+        has_ended = partial(self._has_ended, task.index) if follow else None
+        try:
+            yield from lines_of(log_pages(self._session, task.provider, task.index, has_ended))
+        except GatewayError:
+            # A provider that let the job down may be gone, and the next attempt's log matters more.
+            now = self._session.reader.task(task.index)
+            if now.retry is None and now.reason not in _MAY_HAVE_NO_LOG:
+                raise
+            yield f"gpuyard: the provider of attempt {task.attempt} has no more of its log to give"
 
     def _has_ended(self, task: int) -> bool:
         with suppress(RpcUnavailableError):
             return self._session.reader.task(task).ended
         return False
 
-    def _poll(self, timeout: float | None) -> Iterator[Task]:
-        """The job's task, again and again. A wait of hours must outlast a node's bad minutes."""
+    def _poll(self, timeout: float | None) -> Iterator[list[Task]]:
+        """The job's tasks, again and again. A wait of hours must outlast a node's bad minutes."""
         began, outage = time.monotonic(), Outage()
         while True:
             try:
-                task = self._session.reader.task(self.id)
+                tasks = self._session.reader.attempts(self.id)
             except RpcUnavailableError:
                 if outage.goes_on(f"The node at {self._session.node.rpc.name}") > _OUTAGE_SECONDS:
                     raise
             else:
                 outage.over()
-                yield task
+                yield tasks
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
                 raise WaitTimeoutError(f"Job {self.id} has not ended after {timeout:g} s. It goes on.")

@@ -1,9 +1,13 @@
 """A client's jobs, in brief."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gpuyard._outcome import JobStatus, status_of
 from gpuyard._session import Session
+from gpuyard_protocol.model.types import Task
+
+_SEARCHED_JOBS = 2000
 
 
 @dataclass(frozen=True)
@@ -17,17 +21,30 @@ class Listed:
 
 
 def list_jobs(session: Session, limit: int) -> list[Listed]:
-    """The newest first. A job that a reorg took away is left out."""
-    names, count = session.history.newest(limit), session.reader.task_count()
+    """The newest first."""
+    names = session.history.newest(limit)
     return [
         Listed(
-            job=task.index,
-            name=names[task.index],
-            status=status_of(task),
-            reason=task.reason.label if task.reason else None,
-            image=task.train_image,
-            submitted_at=task.submitted_at,
+            job=first.index,
+            name=names[first.index],
+            status=status_of(newest),
+            reason=newest.reason.label if newest.reason else None,
+            image=first.train_image,
+            submitted_at=first.submitted_at,
         )
-        for task in session.reader.tasks(job for job in names if job < count)
-        if task.client == session.account.address
+        for first, newest in _first_and_newest(session, names)
     ]
+
+
+def live_tasks(session: Session) -> list[Task]:
+    """The tasks that hold escrow, among the newest jobs."""
+    jobs = session.history.newest(_SEARCHED_JOBS)
+    return [newest for _, newest in _first_and_newest(session, jobs) if not newest.ended]
+
+
+def _first_and_newest(session: Session, jobs: Iterable[int]) -> Iterator[tuple[Task, Task]]:
+    """A job that a reorg took away is left out."""
+    count = session.reader.task_count()
+    for first in session.reader.tasks(job for job in jobs if job < count):
+        if first.client == session.account.address and first.job == first.index:
+            yield first, first if first.retry is None else session.reader.attempts(first.index)[-1]

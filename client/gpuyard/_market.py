@@ -4,9 +4,11 @@ from types import TracebackType
 from typing import Unpack
 
 from gpuyard._job import Job
+from gpuyard._offers import Offer, listed_clusters, offer_of
 from gpuyard._request import JobRequest
 from gpuyard._session import Session
 from gpuyard._submitting import prepare_orders, submit_orders
+from gpuyard_protocol.model.units import Amount
 from gpuyard_protocol.settings.config import load_config
 from gpuyard_protocol.settings.keys import load_key, parse_key
 
@@ -28,7 +30,24 @@ class Market:
 
     def job(self, job_id: int) -> Job:
         """Finds a job again, or raises NotFoundError."""
-        return Job(self._session, self._session.reader.task(job_id).index)
+        return Job(self._session, self._session.reader.task(job_id).job)
+
+    def offers(self, gpu: str | None = None) -> list[Offer]:
+        """The listed clusters, or those of one GPU and size such as "H100:8". The cheapest come first."""
+        return [offer_of(cluster) for cluster in listed_clusters(self._session.reader, gpu)]
+
+    def balance(self) -> int:
+        """What this account can spend in the market or withdraw, in the smallest unit of its money."""
+        return self._session.funds.in_market()
+
+    def deposit(self, amount: Amount) -> None:
+        """Adds whole coins to the balance. `submit` deposits what it needs by itself."""
+        self._session.funds.deposit(self._session.reader.currency.parse(amount))
+
+    def withdraw(self, amount: Amount | None = None) -> int:
+        """Moves whole coins, or all, from the balance to the wallet. Returns how much, as `balance` does."""
+        currency = self._session.reader.currency
+        return self._session.funds.withdraw(None if amount is None else currency.parse(amount))
 
     def close(self) -> None:
         self._session.close()

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +12,7 @@ _STATUSES: tuple[JobStatus, ...] = ("assigned", "downloading", "training", "erro
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """Where a job stands. `cost` is in the smallest unit of the market's money."""
+    """Where a job stands. `cost` is what has been paid, in the smallest unit of the market's money."""
 
     job: int
     task: int
@@ -30,11 +31,12 @@ def status_of(task: Task) -> JobStatus:
     return "queued" if task.waiting else _STATUSES[task.status]
 
 
-def outcome_of(task: Task, ended: TaskEnded | None) -> Outcome:
-    ending = ended.ending if ended else None
+def outcome_of(task: Task, endings: Sequence[TaskEnded]) -> Outcome:
+    """`task` is the job's newest, and `endings` are those of all its tasks that have ended."""
+    ending = endings[-1].ending if task.ended else None
     exited = ending is not None and (ending.exit_code != 0 or ending.reason is Reason.FINISHED)
     return Outcome(
-        job=task.index,
+        job=task.job,
         task=task.index,
         status=status_of(task),
         reason=task.reason.label if task.reason else None,
@@ -42,7 +44,7 @@ def outcome_of(task: Task, ended: TaskEnded | None) -> Outcome:
         exit_code=ending.exit_code if ending and exited else None,
         provider=task.provider,
         cluster=task.cluster,
-        attempts=1,
-        cost=0,
+        attempts=task.attempt,
+        cost=sum(ended.paid for ended in endings),
         result_digest=ending.result_digest if ending else None,
     )

@@ -11,10 +11,12 @@ from gpuyard_protocol.model.gpus import parse_gpu
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.model.spec import build_spec, encode_spec
 from gpuyard_protocol.model.text import quote, suggestion
-from gpuyard_protocol.model.types import GpuClass
-from gpuyard_protocol.model.units import parse_duration
+from gpuyard_protocol.model.types import GpuClass, Rules, Terms
+from gpuyard_protocol.model.units import Amount, Currency, format_duration, parse_duration
 
 MOST_PROVIDERS = 8
+MOST_RETRIES = 7
+LONGEST_HEARTBEAT = 2**16 - 1
 
 _SECRET_NAME = re.compile(
     r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.I
@@ -26,7 +28,10 @@ _SECRET_VALUE = re.compile(
 
 
 class JobRequest(TypedDict):
-    """The arguments of `Market.submit`. Durations are text such as "90m", or seconds."""
+    """The arguments of `Market.submit`.
+
+    Durations are text such as "90m", or seconds. `max_price` is per hour, in whole coins.
+    """
 
     image: str
     gpu: str
@@ -39,23 +44,29 @@ class JobRequest(TypedDict):
     task_type: NotRequired[str | None]
     model: NotRequired[str | None]
     providers: NotRequired[Sequence[str] | None]
+    max_price: NotRequired[Amount | None]
     time_limit: NotRequired[str | int | None]
+    max_wait: NotRequired[str | int | None]
+    retries: NotRequired[int | None]
+    heartbeat: NotRequired[str | int | None]
+    resumable: NotRequired[bool | None]
 
 
 @dataclass(frozen=True)
 class Need:
-    """A request that is sound, and has not yet met the market."""
+    """A request that is sound, and has not yet met the clusters. With no `max_price`, they set it."""
 
     name: str | None
     data_image: str
     train_image: str
     classes: list[GpuClass]
     providers: tuple[str, ...]
-    time_limit: int
+    max_price: int | None
+    terms: Terms
     spec: bytes
 
 
-def check_request(request: JobRequest) -> Need:
+def check_request(request: JobRequest, rules: Rules, currency: Currency) -> Need:
     _check_keys(request)
     parse_image(request["image"])
     if data_image := request.get("data_image") or "":
@@ -83,7 +94,8 @@ def check_request(request: JobRequest) -> Need:
         train_image=request["image"],
         classes=parse_gpu(request["gpu"]),
         providers=_providers(request.get("providers") or ()),
-        time_limit=_duration(request.get("time_limit"), "6h"),
+        max_price=None if (price := request.get("max_price")) is None else currency.parse_price(price),
+        terms=_terms(request, rules),
         spec=encode_spec(spec),
     )
 
@@ -98,6 +110,33 @@ def _check_keys(request: object) -> None:
             raise InputError(f"A job needs `{key}`, as text.")
     if not isinstance(request.get("data_image") or "", str):
         raise InputError("`data_image` must be text.")
+
+
+def _terms(request: JobRequest, rules: Rules) -> Terms:
+    retries = 3 if request.get("retries") is None else request.get("retries")
+    if type(retries) is not int or not 0 <= retries <= MOST_RETRIES:
+        raise InputError(f"`retries` must be a whole number from 0 to {MOST_RETRIES}.")
+    resumable = request.get("resumable") or False
+    if not isinstance(resumable, bool):
+        raise InputError("`resumable` must be true or false.")
+    return Terms(
+        max_price=0,
+        time_limit=_duration(request.get("time_limit"), "6h"),
+        max_wait=_duration(request.get("max_wait"), "24h"),
+        retries=retries,
+        heartbeat=_heartbeat(request.get("heartbeat"), rules.min_heartbeat),
+        resumable=resumable,
+    )
+
+
+def _heartbeat(given: str | int | None, shortest: int) -> int:
+    if given is None:
+        return max(30 * 60, shortest)
+    if str(given).strip().lower() in ("0", "none"):
+        return 0
+    if not shortest <= (seconds := parse_duration(given)) <= LONGEST_HEARTBEAT:
+        raise InputError(f"In this market a heartbeat is `none`, or from {format_duration(shortest)} to 18h.")
+    return seconds
 
 
 def _duration(given: str | int | None, default: str) -> int:

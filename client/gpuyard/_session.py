@@ -7,6 +7,7 @@ from eth_account.signers.local import LocalAccount
 
 from gpuyard._history import History
 from gpuyard_protocol.chain.calls import Calls
+from gpuyard_protocol.chain.funds import Funds
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.chain.sender import Sender
@@ -33,6 +34,10 @@ class Session:
     @cached_property
     def sender(self) -> Sender:
         return Sender(self.node, self.account)
+
+    @cached_property
+    def funds(self) -> Funds:
+        return Funds(self.reader, self.sender)
 
     @cached_property
     def history(self) -> History:

@@ -1,7 +1,7 @@
 """From requests to tasks on chain."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuyard._placement import obstacle, place
 from gpuyard._request import JobRequest, check_request
@@ -23,21 +23,29 @@ class Prepared:
 
 
 def prepare_orders(session: Session, requests: Iterable[JobRequest]) -> list[Prepared]:
-    needs = [check_request(request) for request in requests]
+    rules, currency = session.reader.rules, session.reader.currency
+    needs = [check_request(request, rules, currency) for request in requests]
     classes = {gpu_class for need in needs for gpu_class in need.classes}
     listed = {gpu_class: session.reader.class_clusters(gpu_class) for gpu_class in classes}
     prepared = []
     for need in needs:
         order = place(need, listed)
-        prepared.append(Prepared(need.name, order, obstacle(need, listed[order.gpu_class])))
+        clusters = listed[order.gpu_class]
+        prepared.append(Prepared(need.name, order, obstacle(need, clusters, currency)))
+        if order.preferred_clusters:  # It will have that cluster before the next order is matched.
+            taken = order.preferred_clusters[0]
+            listed[order.gpu_class] = [
+                replace(one, task=0) if one.index == taken else one for one in clusters
+            ]
     return prepared
 
 
 def submit_orders(session: Session, orders: Sequence[Prepared]) -> list[int]:
     history, jobs = session.history, list[int]()
     for batch in _batches(orders):
+        call = session.calls.submit([prepared.order for prepared in batch])
         try:
-            receipt = session.sender.transact(session.calls.submit([prepared.order for prepared in batch]))
+            receipt = session.funds.pay_for(call, sum(prepared.order.terms.escrow for prepared in batch))
         except Error as error:
             if jobs:
                 error.args = (

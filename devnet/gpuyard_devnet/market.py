@@ -22,8 +22,11 @@ from gpuyard_protocol.chain.deploy import deploy_market
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.sender import Sender
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.types import Rules
 from gpuyard_protocol.settings.config import Config
 
+# No stake, so that a core ABI script can list, and short windows, so that a retry can be watched.
+RULES = Rules(start_window=120, grace=120, min_heartbeat=10)
 _ACCOUNTS = 5
 
 
@@ -95,7 +98,7 @@ def _start(folder: Path, layout: Layout, tell: Callable[[str], None]) -> Devnet:
     rpc = start_node(processes, kind=layout.node, block_time=layout.block_time)
     with closing(Node(rpc)) as node:
         with closing(Sender(node, funded_account(node), folder)) as deployer:
-            scheduler = deploy_market(deployer)
+            scheduler = deploy_market(deployer, RULES)
         accounts = [funded_account(node) for _ in range(_ACCOUNTS)]
     market = start_stats(processes, Config(rpc=rpc, scheduler=scheduler))
 

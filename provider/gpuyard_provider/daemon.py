@@ -9,6 +9,7 @@ from functools import partial
 from filelock import FileLock, Timeout
 
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.units import format_duration
 from gpuyard_provider.background import in_background
 from gpuyard_provider.dispatcher import Dispatcher
 from gpuyard_provider.gateway.app import create_app
@@ -18,6 +19,7 @@ from gpuyard_provider.notices import Notices
 from gpuyard_provider.provider import Provider
 from gpuyard_provider.reconciler import Reconciler
 from gpuyard_provider.reporter import Reporter
+from gpuyard_provider.scout import Scout
 from gpuyard_provider.watcher import Watcher
 from gpuyard_provider.worker import Workshop
 
@@ -42,11 +44,13 @@ def _run(provider: Provider) -> None:
     config, market = provider.config, provider.reader.market
     machine, runtime = describe_machine(config.machine), provider.runtime()
     runtime.check()
+    grace = format_duration(provider.reader.rules.grace)
     wake, stopping, notices = threading.Event(), threading.Event(), Notices()
     reporter = Reporter(config.stats, provider.journal, provider.account, market)
     reconciler = Reconciler(
         Workshop(provider.reader, provider.journal, runtime, machine, config.jobs, provider.state, wake.set),
         Watcher(provider.reader, provider.address),
+        Scout(provider.reader, provider.address),
         Dispatcher(provider.sender, provider.calls, notices),
         reporter,
         notices,
@@ -65,7 +69,11 @@ def _run(provider: Provider) -> None:
             reconciler.cycle()
             wake.wait(_POLL_SECONDS)
 
-        log.info("Stopping. Running jobs go on. Signal again to leave without pausing the clusters.")
+        log.info("Stopping. Signal again to leave without pausing the clusters.")
+        if any(not run.ending for run in provider.journal.open_runs()):
+            log.warning(
+                "Running jobs go on. Start again within %s, or they may be lost, at a penalty.", grace
+            )
         deadline = time.monotonic() + _FAREWELL_SECONDS
         while not reconciler.cycle(stopping=True):
             if len(signals) > 1 or time.monotonic() > deadline:

@@ -9,7 +9,7 @@ from gpuyard_protocol.chain.sender import Pending, Sender
 from gpuyard_protocol.errors import Error, NotFoundError, RevertError
 from gpuyard_protocol.model.types import ClusterMode, Update
 from gpuyard_provider.notices import Notices
-from gpuyard_provider.plan import ChainAction, SetMode
+from gpuyard_provider.plan import ChainAction, Claim, Expire, SetMode
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,12 @@ class Dispatcher:
         for start in range(0, len(updates), _BATCH):
             yield self._calls.report(updates[start : start + _BATCH]), []
         yield from self._set_modes([action for action in modes if action.mode is ClusterMode.OPEN])
+        # One transaction each, as another provider may be first.
+        for action in actions:
+            if isinstance(action, Claim):
+                yield self._calls.claim(action.task, action.cluster), [f"Claiming task {action.task}."]
+            elif isinstance(action, Expire):
+                yield self._calls.expire(action.task), [f"Expiring another provider's task {action.task}."]
 
     def _set_modes(self, actions: Sequence[SetMode]) -> Iterator[tuple[Call, list[str]]]:
         for start in range(0, len(actions), _BATCH):

@@ -30,7 +30,8 @@ _MIGRATIONS = [
         tries INTEGER NOT NULL DEFAULT 0,
         PRIMARY KEY (service, key)
     );
-    CREATE TABLE cordons (cluster INTEGER PRIMARY KEY)
+    CREATE TABLE earnings (task INTEGER PRIMARY KEY, paid TEXT);
+    CREATE TABLE cordons (cluster INTEGER PRIMARY KEY, drain INTEGER NOT NULL)
     """
 ]
 _RUN = TypeAdapter(Run)
@@ -52,6 +53,7 @@ class Journal:
         self._editing = threading.RLock()
 
     def add(self, run: Run) -> None:
+        self._database.execute("REPLACE INTO earnings VALUES (?, NULL)", run.task)
         self._database.execute(
             "INSERT INTO runs VALUES (?, ?, ?, NULL)", run.key, run.task, _RUN.dump_json(run)
         )
@@ -96,11 +98,24 @@ class Journal:
     def forget(self, key: str) -> None:
         self._database.execute("DELETE FROM runs WHERE key = ?", key)
 
-    def cordoned(self) -> frozenset[int]:
-        return frozenset(row["cluster"] for row in self._database.execute("SELECT cluster FROM cordons"))
+    def record_pay(self, task: int, paid: int) -> None:
+        """Does nothing for a task that this machine never had."""
+        self._database.execute("UPDATE earnings SET paid = ? WHERE task = ?", str(paid), task)
 
-    def cordon(self, cluster: int) -> None:
-        self._database.execute("REPLACE INTO cordons VALUES (?)", cluster)
+    def earnings(self) -> dict[int, int | None]:
+        """What each task that this machine has had was paid, where that is on record."""
+        rows = self._database.execute("SELECT task, paid FROM earnings")
+        return {row["task"]: None if row["paid"] is None else int(row["paid"]) for row in rows}
+
+    def cordons(self) -> dict[int, bool]:
+        """The clusters that take no new task, and whether each also gives up the one that it has."""
+        return {row["cluster"]: bool(row["drain"]) for row in self._database.execute("SELECT * FROM cordons")}
+
+    def cordon(self, cluster: int, *, drain: bool = False) -> None:
+        self._database.execute("REPLACE INTO cordons VALUES (?, ?)", cluster, drain)
+
+    def uncordon(self, cluster: int) -> None:
+        self._database.execute("DELETE FROM cordons WHERE cluster = ?", cluster)
 
     def queue_report(self, service: str, key: str, body: bytes) -> None:
         self._database.execute(

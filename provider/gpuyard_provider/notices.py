@@ -3,18 +3,16 @@ import time
 
 log = logging.getLogger(__name__)
 
-_REPEAT_SECONDS = 60
-
 
 class Notices:
-    """Warnings from a loop. A fault that lasts is logged once a minute, not once a cycle."""
+    """Warnings from a loop. A fault that lasts is logged now and then, not once a cycle."""
 
     def __init__(self) -> None:
-        self._said_at: dict[str, float] = {}
+        self._quiet_until: dict[str, float] = {}
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, every: float = 60) -> None:
         now = time.monotonic()
-        self._said_at = {said: at for said, at in self._said_at.items() if now - at < _REPEAT_SECONDS}
-        if message not in self._said_at:
-            self._said_at[message] = now
+        if now >= self._quiet_until.get(message, now):
+            self._quiet_until = {said: until for said, until in self._quiet_until.items() if until > now}
+            self._quiet_until[message] = now + every
             log.warning("%s", message)

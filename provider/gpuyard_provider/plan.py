@@ -4,13 +4,15 @@ Nothing here knows how things came to differ, so a missed event, a reorg and a r
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from gpuyard_protocol.model.gpus import gpu_name
-from gpuyard_protocol.model.types import Cluster, ClusterMode, Ending, Reason, Status, Task, Update
+from gpuyard_protocol.model.types import Cluster, ClusterMode, Ending, Reason, Rules, Status, Task, Update
 from gpuyard_provider.machine import Device
 from gpuyard_provider.runs import Phase, Run, run_key
+from gpuyard_provider.scout import Leads
 
 # A run that prepares for less than this skips status 1, and saves a transaction.
 QUICK_PREPARATION = 3
@@ -18,10 +20,11 @@ QUICK_PREPARATION = 3
 
 @dataclass(frozen=True)
 class Holdings:
-    """What the chain says at one block: our clusters, oldest first, and the task that each holds."""
+    """What the chain says at one block: our listed clusters, oldest first, and the task that each holds."""
 
     clusters: tuple[Cluster, ...] = ()
     tasks: Mapping[int, Task] = field(default_factory=dict)
+    balance: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,11 @@ class Observation:
     devices: tuple[Device, ...]
     chain_time: int
     wall_time: float
+    rules: Rules = field(default_factory=Rules)
+    leads: Leads = field(default_factory=Leads)
     working: frozenset[str] = frozenset()  # Runs that a thread is working on, or removing.
     in_engine: frozenset[str] = frozenset()
-    cordoned: frozenset[int] = frozenset()
+    cordons: Mapping[int, bool] = field(default_factory=dict)  # True where the task in hand must go too.
     trouble: str | None = None  # Why the machine can take no new task.
     stopping: bool = False
 
@@ -73,13 +78,35 @@ class SetMode:
     why: str = ""
 
 
-LocalAction = Begin | Resume | Stop | Remove | Close
-ChainAction = SetMode | Update
+@dataclass(frozen=True)
+class StayPaused:
+    """Only for the owner to read."""
+
+    cluster: int
+    why: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    task: int
+    cluster: int
+
+
+@dataclass(frozen=True)
+class Expire:
+    task: int
+
+
+LocalAction = Begin | Resume | Stop | Remove | Close | StayPaused
+ChainAction = SetMode | Update | Claim | Expire
 Action = LocalAction | ChainAction
 
 
 def plan(seen: Observation) -> list[Action]:
-    return [*_tend_runs(seen), *_begin_runs(seen), *_set_modes(seen), *_tell_chain(seen)]
+    modes = list(_set_modes(seen))
+    changing = {action.cluster for action in modes}
+    idle = [one.index for one in seen.holdings.clusters if one.available and one.index not in changing]
+    return [*_tend_runs(seen), *_begin_runs(seen), *modes, *_tell_chain(seen), *_seek_work(seen, idle)]
 
 
 def _tend_runs(seen: Observation) -> Iterator[Action]:
@@ -103,14 +130,18 @@ def _reason_to_stop(task: Task | None, seen: Observation) -> Ending | None:
     if task is None:
         # Only a reorg that brings the task back would let the chain hear this.
         return Ending(Reason.PROVIDER_FAILED, "taken_away")
+    if task.cancelled_at:
+        return Ending(Reason.CANCELLED)
     if seen.chain_time >= task.assigned_at + task.terms.time_limit:
         return Ending(Reason.TIME_LIMIT, "time_limit")
+    if task.cluster is not None and seen.cordons.get(task.cluster):
+        return Ending(Reason.HANDED_BACK, "drained")
     return None
 
 
 def _begin_runs(seen: Observation) -> Iterator[Action]:
     known, held = {run.key for run in seen.runs}, {run_key(task) for task in seen.holdings.tasks.values()}
-    live = [run for run in seen.runs if not run.ending]
+    live = [run for run in seen.runs if not run.ending and run.phase is not Phase.PACK]
     taken = {device for run in live for device in run.devices}
     soon_free = {device for run in live if run.key not in held for device in run.devices}
     for cluster in seen.holdings.clusters:
@@ -134,12 +165,10 @@ def _refusal(task: Task, cluster: Cluster, cause: str, seen: Observation) -> Beg
     return Begin(replace(run, verdict=Ending(Reason.DECLINED, cause)))
 
 
-def _set_modes(seen: Observation) -> Iterator[Action]:
+def _set_modes(seen: Observation) -> Iterator[SetMode | StayPaused]:
     """Older clusters have the first call on the machine's GPUs."""
     unassigned = Counter(device.gpu_id for device in seen.devices)
     for cluster in seen.holdings.clusters:
-        if cluster.mode is ClusterMode.RETIRED:
-            continue
         model, size = cluster.gpu_class.gpu_id, cluster.gpu_class.size
         if unassigned[model] < size:
             why = f"it needs {size} {gpu_name(model)}, and this machine has {unassigned[model]} unassigned"
@@ -149,13 +178,17 @@ def _set_modes(seen: Observation) -> Iterator[Action]:
         mode = ClusterMode.PAUSED if why else ClusterMode.OPEN
         if mode is not cluster.mode:
             yield SetMode(cluster.index, mode, why)
+        elif why and not seen.stopping:
+            yield StayPaused(cluster.index, why)
 
 
 def _reason_to_pause(cluster: Cluster, seen: Observation) -> str:
     if seen.stopping:
         return "the daemon is stopping"
-    if cluster.index in seen.cordoned:
+    if cluster.index in seen.cordons:
         return "it is cordoned"
+    if seen.rules.stake - cluster.stake > seen.holdings.balance:
+        return "a penalty has left it short of stake. `gpuyard provider register` makes that good"
     return seen.trouble or ""
 
 
@@ -163,16 +196,23 @@ def _tell_chain(seen: Observation) -> Iterator[Action]:
     runs = {run.key: run for run in seen.runs}
     for task in seen.holdings.tasks.values():
         run = runs.get(run_key(task))
-        if run and (news := _news(run, task, seen)):
-            yield Update(task.index, task.fingerprint, news)
+        if run is None:
+            continue
+        news = _news(run, task, seen)
+        beat = not isinstance(news, Ending) and _owes_heartbeat(task, seen)
+        if news is not None or beat:
+            yield Update(task.index, task.fingerprint, task.status if news is None else news, beat)
 
 
 def _news(run: Run, task: Task, seen: Observation) -> Status | Ending | None:
     """Only the newest state of a run is worth a transaction."""
-    if run.ending:
-        if run.ending.reason is Reason.DECLINED and task.status is not Status.SCHEDULING:
-            return replace(run.ending, reason=Reason.PROVIDER_FAILED)
-        return run.ending
+    if ending := run.ending or _hurried_ending(run, task, seen):
+        # The chain would skip these for ever. A reorg can undo a cancel, or bring back a status.
+        if ending.reason is Reason.DECLINED and task.status is not Status.SCHEDULING:
+            return replace(ending, reason=Reason.PROVIDER_FAILED)
+        if ending.reason is Reason.CANCELLED and not task.cancelled_at:
+            return replace(ending, reason=Reason.HANDED_BACK)
+        return ending
     if run.phase is Phase.TRAIN:
         status = Status.TRAINING
     elif seen.stopping or seen.wall_time - run.began_at >= QUICK_PREPARATION:
@@ -180,3 +220,28 @@ def _news(run: Run, task: Task, seen: Observation) -> Status | Ending | None:
     else:
         return None
     return status if status > task.status else None
+
+
+def _hurried_ending(run: Run, task: Task, seen: Observation) -> Ending | None:
+    """A stopped job whose result takes too long to pack ends without one, or it would be lost."""
+    due = task.cancelled_at or task.assigned_at + task.terms.time_limit
+    if run.verdict is None or seen.chain_time < due + seen.rules.grace * 2 // 3:
+        return None
+    return Ending(Reason.TIME_LIMIT, "slow_packing") if run.verdict.reason is Reason.FINISHED else run.verdict
+
+
+def _owes_heartbeat(task: Task, seen: Observation) -> bool:
+    if not task.heartbeat or task.cancelled_at or task.status is Status.SCHEDULING:
+        return False
+    return seen.chain_time >= task.last_heartbeat_at + task.heartbeat
+
+
+def _seek_work(seen: Observation, idle: Sequence[int]) -> Iterator[Action]:
+    taken: set[int] = set()
+    for cluster in idle:
+        waiting = (Claim(task, cluster) for task in seen.leads.claimable.get(cluster, ()))
+        overdue = (Expire(task) for task in seen.leads.overdue.get(cluster, ()))
+        options: Iterator[Claim | Expire] = chain(waiting, overdue)
+        if action := next((option for option in options if option.task not in taken), None):
+            taken.add(action.task)
+            yield action

@@ -1,15 +1,18 @@
 """A provider's config, key, machine and market, opened together. Every provider command starts here."""
 
 import hashlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from types import TracebackType
 
-from gpuyard_protocol.chain.calls import Calls
+from gpuyard_protocol.chain.calls import Call, Calls
+from gpuyard_protocol.chain.funds import Funds
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.chain.sender import Sender
-from gpuyard_protocol.errors import Error
-from gpuyard_protocol.model.types import Profile
+from gpuyard_protocol.errors import Error, NotFoundError
+from gpuyard_protocol.model.events import Event
+from gpuyard_protocol.model.types import Cluster, ClusterMode, Profile
 from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.config import provider_files
 from gpuyard_provider.gateway.certificate import certificate_hash
@@ -17,6 +20,8 @@ from gpuyard_provider.journal import Journal
 from gpuyard_provider.runtime.docker import DockerRuntime
 from gpuyard_provider.runtime.docker_sandbox import Sandbox
 from gpuyard_provider.runtime.interface import Runtime
+
+_BATCH = 20
 
 
 class Provider:
@@ -30,6 +35,7 @@ class Provider:
         records = self.files.config.parent / Path(self.config.state).expanduser()
         self.sender = Sender(self.reader.node, self.account, records)
         self.calls = Calls(self.config.scheduler)
+        self.funds = Funds(self.reader, self.sender)
         # Task numbers mean something only in one market, so each market and key has its own records.
         identity = f"{self.reader.node.chain_name} {self.config.scheduler} {self.address}"
         self.owner = hashlib.sha256(identity.encode()).hexdigest()[:12]
@@ -39,6 +45,20 @@ class Provider:
     def runtime(self) -> Runtime:
         jobs = self.config.jobs
         return DockerRuntime(jobs.engine, self.owner, Sandbox(jobs.network, parse_size(jobs.log_limit)))
+
+    def clusters(self, indexes: Collection[int] = ()) -> list[Cluster]:
+        """Those of its listed clusters that have these indexes, or all."""
+        found = self.reader.provider_clusters(self.address)
+        listed = [cluster for cluster in found if cluster.mode is not ClusterMode.RETIRED]
+        for index in set(indexes).difference(cluster.index for cluster in listed):
+            raise NotFoundError(f"Cluster {index} is not one that this provider has listed.")
+        return [cluster for cluster in listed if not indexes or cluster.index in indexes]
+
+    def transact_all(self, calls: Sequence[Call]) -> list[Event]:
+        events = []
+        for start in range(0, len(calls), _BATCH):
+            events += self.sender.transact(self.calls.batch(calls[start : start + _BATCH])).events
+        return events
 
     def publish_profile(self, *, take_over: bool = False) -> None:
         """Refuses a key that another machine serves, as both would run each of its tasks."""

@@ -5,7 +5,8 @@ import time
 from concurrent.futures import Future
 from functools import partial
 
-from gpuyard_protocol.errors import ChainError
+from gpuyard_protocol.errors import ChainError, NotFoundError
+from gpuyard_protocol.model.events import TaskEnded
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration
 from gpuyard_provider.background import in_background
@@ -19,6 +20,7 @@ from gpuyard_provider.plan import (
     Observation,
     Remove,
     Resume,
+    StayPaused,
     Stop,
     plan,
 )
@@ -26,6 +28,7 @@ from gpuyard_provider.reporter import Reporter
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import run_key
 from gpuyard_provider.runtime.interface import EngineError
+from gpuyard_provider.scout import Leads, Scout
 from gpuyard_provider.watcher import Watcher
 from gpuyard_provider.worker import Worker, Workshop
 
@@ -36,11 +39,19 @@ _SURVEY_SECONDS = 5
 
 class Reconciler:
     def __init__(
-        self, shop: Workshop, watcher: Watcher, dispatcher: Dispatcher, reporter: Reporter, notices: Notices
+        self,
+        shop: Workshop,
+        watcher: Watcher,
+        scout: Scout,
+        dispatcher: Dispatcher,
+        reporter: Reporter,
+        notices: Notices,
     ) -> None:
         self._shop = shop
         self._journal = shop.journal
         self._watcher = watcher
+        self._scout = scout
+        self._leads = Leads()
         self._dispatcher = dispatcher
         self._reporter = reporter
         self._notices = notices
@@ -55,7 +66,7 @@ class Reconciler:
         """Returns whether the chain has heard all that we have to say."""
         try:
             self._dispatcher.collect()
-            self._watcher.refresh()
+            self._follow_chain()
             chain_is_up = True
         except ChainError as error:
             # Limits and clean-up go on by the last state that we read.
@@ -68,7 +79,26 @@ class Reconciler:
         ready = chain_is_up and self._dispatcher.is_ready(self._watcher.head.number)
         if ready:
             self._dispatcher.send([action for action in actions if isinstance(action, ChainAction)])
+        self._leads = Leads()
+        if ready and not stopping and self._dispatcher.is_ready(self._watcher.head.number):
+            self._look_for_work()  # Last, as work in hand must not wait for it.
         return ready and not actions
+
+    def _follow_chain(self) -> None:
+        held = {task.index for task in self._watcher.holdings.tasks.values()}
+        events = self._watcher.refresh()
+        self._scout.note(events)
+        for event in events or ():
+            if isinstance(event, TaskEnded) and event.task in held:
+                self._journal.record_pay(event.task, event.paid)
+
+    def _look_for_work(self) -> None:
+        watcher = self._watcher
+        try:
+            self._leads = self._scout.leads(watcher.holdings.clusters, watcher.head.number, watcher.now())
+        except (ChainError, NotFoundError) as error:
+            self._scout.note(None)
+            self._notices.warn(str(error))
 
     def _observe(self, stopping: bool) -> Observation:
         self._reap()
@@ -88,9 +118,11 @@ class Reconciler:
             devices=self._shop.machine.devices,
             chain_time=self._watcher.now(),
             wall_time=time.time(),
+            rules=self._shop.reader.rules,
+            leads=self._leads,
             working=frozenset(self._threads),
             in_engine=frozenset(self._in_engine),
-            cordoned=self._journal.cordoned(),
+            cordons=self._journal.cordons(),
             trouble=self._engine_trouble or resting,
             stopping=stopping,
         )
@@ -130,6 +162,8 @@ class Reconciler:
             case Remove(key):
                 self._in_engine.discard(key)
                 self._threads[key] = in_background(partial(self._shop.runtime.remove, key), f"remove {key}")
+            case StayPaused(cluster, why):
+                self._notices.warn(f"Cluster {cluster} stays paused: {why.rstrip('.')}.", every=3600)
             case Close(run):
                 self._reporter.queue(run)
                 self._journal.close_run(run.key, time.time())

@@ -22,6 +22,8 @@ def run_key(task: Task) -> str:
 class Run:
     key: str
     task: int
+    job: int
+    attempt: int
     fingerprint: str
     client: str
     cluster: int
@@ -44,7 +46,7 @@ class Run:
     @classmethod
     def of(cls, task: Task, cluster: int, devices: tuple[str, ...], now: float) -> "Run":
         images = (task.data_image, task.train_image)
-        identity = (run_key(task), task.index, task.fingerprint, task.client, cluster)
+        identity = (run_key(task), task.index, task.job, task.attempt, task.fingerprint, task.client, cluster)
         return cls(*identity, *images, devices, began_at=now, phase_began_at=now)
 
 

@@ -66,6 +66,7 @@ class Worker:
         while (run := self._run).phase is not Phase.PACK:
             self._attempt(self._prepare if run.phase is Phase.PULL else self._run_container)
             if self._run.verdict:
+                self._attempt(self._halt)  # From the next phase on, its GPUs are another run's.
                 self._enter(Phase.PACK)
             else:
                 self._enter(Phase.DATA if run.phase is Phase.PULL and run.data_image else Phase.TRAIN)
@@ -165,7 +166,7 @@ class Worker:
     def _step(self, run: Run) -> Step:
         spec, machine = decode_spec((run.spec or "").encode()), self._shop.machine
         gpus, is_data = machine.gpus_among(run.devices), run.phase is Phase.DATA
-        facts = {"JOB": run.task, "TASK": run.task, "ATTEMPT": 1, "GPU_COUNT": len(gpus)}
+        facts = {"JOB": run.job, "TASK": run.task, "ATTEMPT": run.attempt, "GPU_COUNT": len(gpus)}
         return Step(
             run=run.key,
             phase=run.phase,
@@ -198,10 +199,13 @@ class Worker:
         self._shop.journal.change(self._key, signalled=True)
         self._runtime.stop(run.key, run.phase, grace)
 
+    def _halt(self) -> None:
+        if (run := self._run).launched:
+            self._runtime.stop(run.key, run.phase, parse_duration(self._shop.jobs.stop_grace))
+
     def _pack(self) -> None:
         if self._files.result.exists() or not self._runtime.exists(self._key, Phase.TRAIN):
             return
-        self._runtime.stop(self._key, Phase.TRAIN, parse_duration(self._shop.jobs.stop_grace))
         given, draft = self._files.folder / "output.tar", self._files.folder / "draft.tar"
         try:
             with given.open("wb") as file:

@@ -23,6 +23,7 @@ KINDS: tuple[type[events.Event], ...] = (
     events.TaskAssigned,
     events.StartRun,
     events.TaskEnded,
+    events.TaskRetried,
 )
 
 
@@ -34,13 +35,16 @@ class MissingEventsError(ChainError):
 @dataclass(frozen=True)
 class Submission:
     client: str
+    gpu: str
     spec: bytes
 
 
 def earlier_tasks(logs: Sequence[events.Log]) -> set[int]:
     """The tasks that these events speak of, and that were submitted before them."""
     named = {log.event.task for log in logs if isinstance(log.event, events.StartRun | events.TaskEnded)}
-    return named - {log.event.task for log in logs if isinstance(log.event, events.TaskSubmitted)}
+    named |= {log.event.job for log in logs if isinstance(log.event, events.TaskRetried)}
+    new = events.TaskSubmitted | events.TaskRetried
+    return named - {log.event.task for log in logs if isinstance(log.event, new)}
 
 
 def to_rows(logs: Sequence[events.Log], earlier: Mapping[int, Submission]) -> dict[Table, list[Row]]:
@@ -59,8 +63,13 @@ def to_rows(logs: Sequence[events.Log], earlier: Mapping[int, Submission]) -> di
             case events.ClusterModeSet():
                 modes[event.cluster, log.block_number] = at | _mode(event)
             case events.TaskSubmitted():
-                submissions[event.task] = Submission(event.client, event.spec)
-                rows[schema.tasks].append(at | _task(event))
+                submissions[event.task] = Submission(
+                    event.client, gpu_name(event.gpu_class.gpu_id), event.spec
+                )
+                rows[schema.tasks].append(at | _task(event, submissions[event.task]))
+            case events.TaskRetried():
+                submissions[event.task] = submissions[event.job]
+                rows[schema.tasks].append(at | _task(event, submissions[event.job]))
             case events.TaskAssigned():
                 assigned[event.task] = event
             case events.StartRun():
@@ -81,16 +90,16 @@ def _mode(event: events.ClusterModeSet) -> Row:
     return {"cluster": event.cluster, "mode": event.mode.label}
 
 
-def _task(event: events.TaskSubmitted) -> Row:
-    framework, task_type = spec_names(event.spec)
+def _task(event: events.TaskSubmitted | events.TaskRetried, submission: Submission) -> Row:
+    framework, task_type = spec_names(submission.spec)
     return {
         "task": event.task,
         "time": event.time,
-        "client": event.client,
-        "gpu": gpu_name(event.gpu_class.gpu_id),
+        "client": submission.client,
+        "gpu": submission.gpu,
         "task_type": task_type,
         "framework": framework,
-        "spec": event.spec,
+        "spec": submission.spec,
     }
 
 

@@ -95,8 +95,10 @@ def _submissions(connection: Connection, indexes: list[int]) -> dict[int, Submis
     columns, found = schema.tasks.c, {}
     for start in range(0, len(indexes), _KEYS_PER_QUERY):
         wanted = columns.task.in_(indexes[start : start + _KEYS_PER_QUERY])
-        for row in connection.execute(select(columns.task, columns.client, columns.spec).where(wanted)):
-            found[row.task] = Submission(row.client, row.spec)
+        for row in connection.execute(
+            select(columns.task, columns.client, columns.gpu, columns.spec).where(wanted)
+        ):
+            found[row.task] = Submission(row.client, row.gpu, row.spec)
     return found
 
 

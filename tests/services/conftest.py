@@ -21,8 +21,14 @@ def anvil(tmp_path_factory):
 
 
 @pytest.fixture
-def chain(anvil):
-    chain = Chain(anvil)
+def rules():
+    """What `chain` deploys with. A module may have its own."""
+    return {}
+
+
+@pytest.fixture
+def chain(anvil, rules):
+    chain = Chain(anvil, **rules)
     yield chain
     chain.close()
 

@@ -84,6 +84,7 @@ def test_the_demo_shows_its_work_and_leaves_nothing(tmp_path):
     said = run_command("demo", "--json", env={"TMPDIR": str(scratch)})
     assert said.code == 0, said.err
     assert said.json["accuracy"] >= 0.95
+    assert said.json["earned"] == said.json["cost"] != "0"
     assert said.json["stats"]["successCount"] == 1
     assert all(words in said.err for words in ("training", "| epoch 1/12", "matches the digest on chain"))
     assert not list(scratch.iterdir())

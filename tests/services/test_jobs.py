@@ -33,8 +33,7 @@ def test_extra_jobs_wait_and_each_runs_exactly_once(yard):
     assert [outcome.status for outcome in outcomes] == ["finished"] * 7
     assert {outcome.provider for outcome in outcomes} == {daemon.address for daemon in daemons}
     assert [list(job.logs()).count(f"job {job.id}") for job in jobs] == [1] * 7
-    blocks = range(yard.chain.reader.first_block(), yard.chain.node.block().number + 1)
-    assert sorted(log.event.task for log in yard.chain.reader.logs(blocks, [StartRun])) == list(range(7))
+    assert sorted(event.task for event in yard.events(StartRun)) == list(range(7))
 
     yard.submit("true").wait(60)  # Its start marks the end of the engine's events.
     started = []

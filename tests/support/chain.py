@@ -3,23 +3,24 @@
 from gpuyard_devnet.accounts import funded_account
 from gpuyard_protocol.chain.calls import Calls
 from gpuyard_protocol.chain.deploy import deploy_market
+from gpuyard_protocol.chain.funds import Funds
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.chain.sender import Sender
 from gpuyard_protocol.model.events import RegisterCluster, TaskSubmitted
 from gpuyard_protocol.model.gpus import parse_gpu
-from gpuyard_protocol.model.types import Ending, Order, Reason, Terms, Update
+from gpuyard_protocol.model.types import Ending, Order, Reason, Rules, Terms, Update
 
 DAY = 86400
 
 
 class Chain:
-    def __init__(self, rpc):
+    def __init__(self, rpc, members=False, **rules):
         self.rpc = rpc
         self.node = Node(rpc)
         self._senders = []
         self.deployer, self.client, self.provider = self.sender(), self.sender(), self.sender()
-        self.scheduler = deploy_market(self.deployer)
+        self.scheduler = deploy_market(self.deployer, Rules(**rules), members=members)
         self.reader = Reader(self.node, self.scheduler)
         self.calls = Calls(self.scheduler)
 
@@ -35,7 +36,11 @@ class Chain:
     def submit(self, gpu="cpu", *, image="train", data_image="", client=None, spec=b"", allowed=(), **terms):
         terms = Terms(**{"max_price": 0, "time_limit": 3600} | terms)
         order = Order(data_image, image, parse_gpu(gpu)[0], terms, (), tuple(allowed), spec)
-        return first(TaskSubmitted, (client or self.client).transact(self.calls.submit([order]))).task
+        receipt = self.funds(client or self.client).pay_for(self.calls.submit([order]), terms.escrow)
+        return first(TaskSubmitted, receipt).task
+
+    def funds(self, sender):
+        return Funds(self.reader, sender)
 
     def report(self, task, news, *, provider=None):
         """`news` is a Status, a Reason or an Ending."""

@@ -30,6 +30,13 @@ def task(index, cluster, **fields):
         ended_at=0,
         assigned_at=0 if cluster is None else START,
         price=0,
+        job=index,
+        retry=None,
+        attempt=1,
+        deadline=START + 3600 + 900,
+        heartbeat=0,
+        last_heartbeat_at=START,
+        cancelled_at=0,
         data_image="",
         train_image="train",
     )

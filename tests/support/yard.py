@@ -75,6 +75,10 @@ class Yard:
             **{"image": self.engine.images["shell"], "gpu": "cpu", "command": command} | request
         )
 
+    def events(self, kind):
+        blocks = range(self.chain.reader.first_block(), self.chain.node.block().number + 1)
+        return [log.event for log in self.chain.reader.logs(blocks, [kind])]
+
     def containers(self, **filters):
         owners = Footprint.read(self.processes.folder).owners
         found = self.engine.api.containers(all=True, filters=filters)

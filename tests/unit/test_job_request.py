@@ -6,17 +6,19 @@ from gpuyard._request import JobRequest, check_request
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.spec import decode_spec
+from gpuyard_protocol.model.types import Rules
+from gpuyard_protocol.model.units import Currency
 
 ADDRESS = "0x5FbDB2315678afecb367f032d93F642f64180aa3"
 
 
 def check(**settings):
-    return check_request({"image": "train", "gpu": "cpu", **settings})
+    return check_request({"image": "train", "gpu": "cpu", **settings}, Rules(), Currency())
 
 
 def test_an_image_and_a_gpu_are_enough():
     need = check()
-    assert (need.data_image, need.providers, need.time_limit, need.spec) == ("", (), 6 * 3600, b"")
+    assert (need.data_image, need.providers, need.terms.time_limit, need.spec) == ("", (), 6 * 3600, b"")
 
 
 def test_settings_reach_what_goes_on_chain():
@@ -25,7 +27,7 @@ def test_settings_reach_what_goes_on_chain():
         gpu="A100:2", time_limit="90m", command=["a", "b c"], env=env, providers=[ADDRESS, ADDRESS.lower()]
     )
     assert [format_gpu(found) for found in need.classes] == ["a100-80gb:2", "a100-40gb:2"]
-    assert (need.time_limit, need.providers) == (5400, (ADDRESS,))
+    assert (need.terms.time_limit, need.providers) == (5400, (ADDRESS,))
     assert (decode_spec(need.spec).command, decode_spec(need.spec).env) == (("a", "b c"), env)
     assert check(providers=ADDRESS).providers == (ADDRESS,)
 
@@ -67,5 +69,5 @@ def test_any_value_gives_a_need_or_a_named_error(key, value):
         need = check(**{key: value})
     except InputError:
         return
-    assert need.time_limit > 0
+    assert need.terms.time_limit > 0
     assert decode_spec(need.spec).name == need.name

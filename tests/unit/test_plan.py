@@ -1,9 +1,10 @@
 from dataclasses import replace
 
 from gpuyard_protocol.model.types import ClusterMode, Ending, Reason, Status, Update
-from gpuyard_provider.plan import Begin, Close, Remove, Resume, SetMode, Stop, plan
+from gpuyard_provider.plan import Begin, Claim, Close, Expire, Remove, Resume, SetMode, StayPaused, Stop, plan
 from gpuyard_provider.runs import Phase
-from support.snapshots import cluster, observation, run_of, task
+from gpuyard_provider.scout import Leads
+from support.snapshots import START, cluster, observation, run_of, task
 
 FINISHED = Ending(Reason.FINISHED)
 
@@ -34,8 +35,8 @@ def test_a_cluster_with_no_gpu_behind_it_is_paused_and_its_task_declined():
 def test_a_paused_cluster_opens_unless_something_holds_it():
     paused = [cluster(0, mode=ClusterMode.PAUSED)]
     assert plan(observation(paused)) == [SetMode(0, ClusterMode.OPEN)]
-    for hold in ({"cordoned": frozenset([0])}, {"trouble": "no engine"}, {"stopping": True}):
-        assert plan(observation(paused, **hold)) == []
+    for hold in ({"cordons": {0: False}}, {"trouble": "no engine"}, {"stopping": True}):
+        assert all(isinstance(action, StayPaused) for action in plan(observation(paused, **hold)))
 
 
 def test_only_the_newest_status_is_sent_and_a_quick_start_skips_the_first():
@@ -71,3 +72,32 @@ def test_only_containers_that_no_task_needs_are_removed():
     held = task(5, 0)
     seen = observation([cluster(0)], [held], in_engine=frozenset([run_of(held).key, "stray"]))
     assert [action for action in plan(seen) if isinstance(action, Remove)] == [Remove("stray")]
+
+
+def test_a_heartbeat_goes_when_it_is_due():
+    held = task(5, 0, status=Status.TRAINING, heartbeat=300)
+    seen = observation([cluster(0)], [held], [run_of(held, phase=Phase.TRAIN)], elapsed=300)
+    assert plan(seen) == [Update(5, held.fingerprint, Status.TRAINING, heartbeat=True)]
+    assert plan(replace(seen, chain_time=seen.chain_time - 1)) == []
+
+
+def test_a_cancel_is_confirmed_within_the_grace_even_if_packing_is_slow():
+    held = task(5, 0, status=Status.TRAINING, cancelled_at=START)
+    [stop] = plan(observation([cluster(0)], [held], [run_of(held)]))
+    packing = [run_of(held, phase=Phase.PACK, verdict=stop.verdict)]
+    assert plan(observation([cluster(0)], [held], packing, elapsed=599)) == []
+    [update] = plan(observation([cluster(0)], [held], packing, elapsed=600))
+    assert update.news == Ending(Reason.CANCELLED)
+
+
+def test_a_job_that_was_stopped_for_a_cancel_that_a_reorg_undid_is_handed_back():
+    held = task(5, 0, status=Status.TRAINING)
+    [update] = plan(observation([cluster(0)], [held], [run_of(held, ending=Ending(Reason.CANCELLED))]))
+    assert update.news.reason is Reason.HANDED_BACK
+
+
+def test_idle_clusters_take_one_lead_each_and_waiting_tasks_come_first():
+    leads = Leads({index: [7, 9] for index in range(4)}, {index: [3] for index in range(4)})
+    seen = observation([cluster(index) for index in range(4)], gpus=4, leads=leads)
+    assert plan(seen) == [Claim(7, 0), Claim(9, 1), Expire(3)]
+    assert all(isinstance(action, SetMode) for action in plan(replace(seen, trouble="no engine")))

@@ -8,6 +8,7 @@ import typer
 from gpuyard_cli.interrupts import ignore_interrupts, interrupt_once
 from gpuyard_cli.options import Json
 from gpuyard_cli.terminal import show, show_json, tell
+from gpuyard_protocol.model.units import Currency
 
 
 def demo(
@@ -22,7 +23,7 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="gpuyard-demo-") as name:
         folder = Path(name)
         try:
-            devnet = bring_up(folder, Layout(use_gpus=True), tell)
+            devnet = bring_up(folder, Layout(price=Currency().parse_price("0.002"), use_gpus=True), tell)
             facts = train_digits(devnet, folder, output or folder / "model", tell if as_json else show)
         finally:
             ignore_interrupts()

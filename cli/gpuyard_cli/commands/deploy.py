@@ -1,3 +1,4 @@
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -5,38 +6,73 @@ from typing import Annotated
 import typer
 
 from gpuyard_cli.options import Json, Where, Yes, in_market
-from gpuyard_cli.terminal import show_fields, show_json, tell
+from gpuyard_cli.terminal import Money, confirm, report, tell
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.units import parse_duration
 
 
 @in_market
 def deploy(
     where: Where,
-    output: Annotated[Path, typer.Option(metavar="FILE", help="The market file to write.")] = Path(
-        "market.toml"
-    ),
+    token: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Pay in this ERC-20.  [default: the chain's coin]")
+    ] = None,
+    members: Annotated[bool, typer.Option("--members", help="Admit only those whom you invite.")] = False,
+    gate: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A gate contract of your own.")] = None,
+    stake: Annotated[
+        str | None, typer.Option(metavar="X", help="Locked per cluster.  [default: 0.01, or 0 with a gate]")
+    ] = None,
+    penalty: Annotated[
+        str | None, typer.Option(metavar="X", help="Burned per lost task.  [default: a tenth of the stake]")
+    ] = None,
+    start_window: Annotated[str, typer.Option(metavar="T", help="For a task's first update.")] = "10m",
+    grace: Annotated[str, typer.Option(metavar="T", help="For every later answer.")] = "15m",
+    min_heartbeat: Annotated[str, typer.Option(metavar="T", help="The shortest heartbeat interval.")] = "5m",
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The market file.")] = Path("market.toml"),
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Deploy a new market, and write a file that describes it."""
+    """Deploy a new market, and write a file that others can join it with."""
     from gpuyard_cli.connection import unlock_key
-    from gpuyard_protocol.chain.deploy import deploy_market
+    from gpuyard_protocol.chain.deploy import deploy_market, highest_deployment_fee
     from gpuyard_protocol.chain.node import Node
+    from gpuyard_protocol.chain.reader import Reader
     from gpuyard_protocol.chain.sender import Sender
+    from gpuyard_protocol.chain.tokens import currency_of
+    from gpuyard_protocol.model.addresses import parse_address
+    from gpuyard_protocol.model.types import Rules
     from gpuyard_protocol.settings.config import Config, may_hold_key
     from gpuyard_protocol.settings.files import check_writable, write_toml
 
     if output.exists():
         raise InputError(f"{output} exists already. Move it away, or name another file with --output.")
+    if members and gate:
+        raise InputError("A market has one gate. Give --members or --gate.")
     check_writable(output)
-    rpc = where.config().need_rpc()
-    with closing(Node(rpc)) as node, closing(Sender(node, unlock_key())) as sender:
-        facts = {"scheduler": deploy_market(sender), "chain_id": node.chain_id, "market_file": str(output)}
-    if as_json:
-        show_json(facts)
-    else:
-        show_fields({name.replace("_", " "): value for name, value in facts.items()})
-    if may_hold_key(rpc):
+    windows = [parse_duration(window) for window in (start_window, grace, min_heartbeat)]
+    token, gate = (address and parse_address(address) for address in (token, gate))
+    config = where.config()
+    with closing(Node(config.need_rpc())) as node, closing(Sender(node, unlock_key())) as sender:
+        if gate and not node.has_code(gate):
+            raise InputError(f"There is no gate contract at {gate}.")
+        currency = currency_of(node, token)
+        usual = 0 if members or gate else max(10**currency.decimals // 100, 1)
+        locked = usual if stake is None else currency.parse(stake)
+        rules = Rules(
+            token, gate, locked, locked // 10 if penalty is None else currency.parse(penalty), *windows
+        )
+        fee = currency_of(node, None).format(highest_deployment_fee(sender, rules, members=members), 3)
+        confirm(
+            f"Deploying on chain {node.chain_id} costs at most {fee} of gas.", yes or not sys.stdin.isatty()
+        )
+        scheduler = deploy_market(sender, rules, members=members)
+        tell(f"The market is at {scheduler}.")  # Now, in case the rest fails.
+        shared_rpc = None if may_hold_key(config.need_rpc()) else config.rpc
+        write_toml(output, Config(rpc=shared_rpc, scheduler=scheduler, stats=where.stats))
+        facts = {"scheduler": scheduler, "chain_id": node.chain_id, "token": token}
+        facts["gate"] = Reader(node, scheduler).rules.gate
+    amounts = {"stake": Money(rules.stake, currency), "penalty": Money(rules.penalty, currency)}
+    report({**facts, **amounts, "market_file": str(output)}, as_json)
+    if shared_rpc is None:
         tell(f"The RPC URL may hold an API key, so it is left out of {output}.")
-    shared = None if may_hold_key(rpc) else rpc
-    write_toml(output, Config(rpc=shared, scheduler=str(facts["scheduler"]), stats=where.stats))
+    tell(f"`gpuyard join {output}` uses this market from now on.")

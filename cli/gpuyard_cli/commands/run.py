@@ -5,9 +5,10 @@ import typer
 from typer.core import TyperCommand
 
 from gpuyard_cli.options import Json, Where, Yes, in_market
-from gpuyard_cli.terminal import show, tell
+from gpuyard_cli.terminal import confirm, show, tell
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.model.units import Currency, format_duration
 
 if TYPE_CHECKING:
     from gpuyard import Job, JobRequest, Outcome
@@ -53,7 +54,16 @@ def run(
     provider: Annotated[
         list[str] | None, typer.Option(metavar="ADDRESS", help="Allow only this provider. May be repeated.")
     ] = None,
+    max_price: Annotated[
+        str | None, typer.Option(metavar="P", help="Per hour, in whole coins.  [default: from the offers]")
+    ] = None,
     time_limit: Annotated[str, typer.Option(metavar="T", help="The longest that it may run.")] = "6h",
+    max_wait: Annotated[str, typer.Option(metavar="T", help="The longest that it may queue.")] = "24h",
+    retries: Annotated[int, typer.Option(metavar="N", help="More attempts, if a provider fails it.")] = 3,
+    heartbeat: Annotated[
+        str | None, typer.Option(metavar="T", help="How often its provider must answer.  [default: 30m]")
+    ] = None,
+    resumable: Annotated[bool, typer.Option("--resumable", help="It goes on from checkpoints.")] = False,
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the result goes.  [default: job-N]")
     ] = None,
@@ -79,23 +89,34 @@ def run(
         "task_type": task_type,
         "model": model,
         "providers": provider,
+        "max_price": max_price,
         "time_limit": time_limit,
+        "max_wait": max_wait,
+        "retries": retries,
+        "heartbeat": heartbeat,
+        "resumable": resumable,
     }
     if output:
         _check_output(output, detach)
     with open_session(where) as session:
         [prepared] = prepare_orders(session, [request])
+        terms, currency = prepared.order.terms, session.reader.currency
+        if terms.escrow:
+            rate = f"{currency.format_price(terms.max_price)} for {format_duration(terms.time_limit)}"
+            confirm(f"This job costs at most {currency.format(terms.escrow, 6)} ({rate}), plus gas.", yes)
         job = Job(session, submit_orders(session, [prepared])[0])
         if prepared.obstacle:
             tell(f"{prepared.obstacle} The job waits for one.")
-        outcome = job.status() if detach else _see_through(job, output, as_json)
+        outcome = job.status() if detach else _see_through(job, output, currency, as_json)
         if prepared.order.spec and outcome.provider and not session.reader.profile(outcome.provider):
             tell("That provider may know only the core ABI, and then ignores the job's command and env.")
-    show_outcome(outcome, as_json)
+        if outcome.reason and (unspent := terms.escrow - outcome.cost) > 0:
+            tell(f"{currency.format(unspent, 6)} is back in your balance. See `gpuyard wallet`.")
+    show_outcome(outcome, currency, as_json)
     raise typer.Exit(0 if detach or outcome.status == "finished" else 1)
 
 
-def _see_through(job: "Job", output: Path | None, as_json: bool) -> "Outcome":
+def _see_through(job: "Job", output: Path | None, currency: Currency, as_json: bool) -> "Outcome":
     from gpuyard import Error
     from gpuyard_cli.following import follow
     from gpuyard_cli.outcomes import show_outcome
@@ -104,13 +125,15 @@ def _see_through(job: "Job", output: Path | None, as_json: bool) -> "Outcome":
     try:
         outcome = follow(job, tell if as_json else show)
     except KeyboardInterrupt:
-        tell(f"\nJob {job.id} goes on. `gpuyard logs -f {job.id}` follows it again.")
+        tell(
+            f"\nJob {job.id} goes on. `gpuyard wait {job.id}` waits, and `gpuyard cancel {job.id}` stops it."
+        )
         raise
     if outcome.result_digest and (output or outcome.result_digest != EMPTY_DIGEST):
         try:
             tell(f"The result is in {job.fetch(output or f'job-{job.id}')}, and has the digest on chain.")
         except Error as error:
-            show_outcome(outcome, as_json)
+            show_outcome(outcome, currency, as_json)
             raise Error(f"{error}\n`gpuyard fetch {job.id} DIR` tries again.") from None
     return outcome
 

@@ -9,4 +9,4 @@ def status(where: Where, job: JobId, as_json: Json = False) -> None:
     from gpuyard_cli.outcomes import show_outcome
 
     with open_session(where) as session:
-        show_outcome(Job(session, job).status(), as_json)
+        show_outcome(Job(session, job).status(), session.reader.currency, as_json)

@@ -21,5 +21,5 @@ def wait(
     with open_session(where) as session:
         for outcome in Job(session, job).watch(timeout):
             tell(headline(outcome))
-    show_outcome(outcome, as_json)
+        show_outcome(outcome, session.reader.currency, as_json)
     raise typer.Exit(0 if outcome.status == "finished" else 1)

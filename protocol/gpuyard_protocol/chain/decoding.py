@@ -7,7 +7,17 @@ from typing import Any
 from gpuyard_protocol.chain.abi import load_abi
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.addresses import ZERO_ADDRESS
-from gpuyard_protocol.model.types import Cluster, ClusterMode, Ending, GpuClass, Reason, Rules, Status, Task, Terms
+from gpuyard_protocol.model.types import (
+    Cluster,
+    ClusterMode,
+    Ending,
+    GpuClass,
+    Reason,
+    Rules,
+    Status,
+    Task,
+    Terms,
+)
 
 NO_INDEX = 2**256 - 1
 

@@ -31,5 +31,7 @@ class Members:
         opened = [cluster.index for cluster in clusters if cluster.mode is ClusterMode.OPEN]
         calls = Calls(self._reader.market.scheduler)
         for start in range(0, len(opened), _BATCH):
-            self._owner.transact(calls.batch([calls.evict(index) for index in opened[start : start + _BATCH]]))
+            self._owner.transact(
+                calls.batch([calls.evict(index) for index in opened[start : start + _BATCH]])
+            )
         return opened

@@ -1,18 +1,18 @@
 """The one way to read a market. A method that takes `block` reads at that block, or else at the newest."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, TypeVar
 
 from gpuyard_protocol.chain.abi import load_abi
 from gpuyard_protocol.chain.decoding import NO_INDEX, to_cluster, to_logs, to_rules, to_task
 from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.tokens import currency_of
 from gpuyard_protocol.errors import ChainError, NotFoundError, RpcUnavailableError
 from gpuyard_protocol.model.events import Event, Log, TaskEnded, TaskSubmitted
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.types import Cluster, GpuClass, MarketId, Profile, Rules, Task
 from gpuyard_protocol.model.units import Currency
-from gpuyard_protocol.chain.tokens import currency_of
-from functools import cached_property
 
 CONTRACT_VERSION = 1
 _PAGE = 200
@@ -139,7 +139,9 @@ class Reader:
         data = self.node.call(self.market.scheduler, self._abi.call(function, *arguments), block)
         return self._abi.result(function, data)
 
-    def _view_each(self, function: str, indexes: Iterable[int], block: int | None, *more: Any) -> list[tuple[int, Any]]:
+    def _view_each(
+        self, function: str, indexes: Iterable[int], block: int | None, *more: Any
+    ) -> list[tuple[int, Any]]:
         wanted = list(indexes)
         results = []
         for start in range(0, len(wanted), _PAGE):

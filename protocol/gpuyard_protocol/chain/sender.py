@@ -15,6 +15,7 @@ from gpuyard_protocol.chain.decoding import to_logs
 from gpuyard_protocol.chain.journal import TransactionJournal
 from gpuyard_protocol.chain.node import Node, block_tag, first_where
 from gpuyard_protocol.chain.rpc import NodeError, NotANodeError
+from gpuyard_protocol.chain.tokens import currency_of
 from gpuyard_protocol.errors import (
     ChainError,
     InsufficientFundsError,
@@ -23,7 +24,6 @@ from gpuyard_protocol.errors import (
     WaitTimeoutError,
 )
 from gpuyard_protocol.model.events import Event
-from gpuyard_protocol.chain.tokens import currency_of
 from gpuyard_protocol.settings.config import state_folder
 
 MOST_GAS = 2**24  # EIP-7825

@@ -8,6 +8,8 @@ from fractions import Fraction
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
 
+Amount = str | int | float | Decimal  # In whole coins.
+
 HOUR = 3600
 LONGEST_DURATION = 2**24 - 1
 HIGHEST_PRICE = 2**64 - 1
@@ -60,7 +62,7 @@ class Currency:
     symbol: str = "ETH"
     decimals: int = 18
 
-    def parse(self, value: str | int | float | Decimal) -> int:
+    def parse(self, value: Amount) -> int:
         text = str(value).strip().lower().removesuffix(self.symbol.lower()).strip()
         if not re.fullmatch(rf"(?:{_NUMBER})(?:e[-+]?[0-9]{{1,2}})?", text):
             hint = "Use a point for decimals, and no comma." if "," in text else "Write it like 0.002."
@@ -72,7 +74,7 @@ class Currency:
             raise InputError(f"The amount {quote(value)} is too large.")
         return int(amount)
 
-    def parse_price(self, per_hour: str | int | float | Decimal) -> int:
+    def parse_price(self, per_hour: Amount) -> int:
         """Rounds down, so a client never pays above what it typed, and equal texts give equal prices."""
         amount = self.parse(per_hour)
         if amount and not HOUR <= amount <= HIGHEST_PRICE * HOUR:

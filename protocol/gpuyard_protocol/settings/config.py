@@ -57,12 +57,12 @@ class Config(Document):
 
     def need_rpc(self) -> str:
         if self.rpc is None:
-            raise InputError(f"No RPC URL is set. Set GPUYARD_RPC, or `rpc` in {config_path()}.")
+            raise InputError("No RPC URL is set. Run `gpuyard join MARKET-FILE`, or set GPUYARD_RPC.")
         return self.rpc
 
     def need_scheduler(self) -> str:
         if self.scheduler is None:
-            raise InputError(f"No market is set. Set GPUYARD_SCHEDULER, or `scheduler` in {config_path()}.")
+            raise InputError("No market is set. Run `gpuyard join MARKET-FILE`, or set GPUYARD_SCHEDULER.")
         return self.scheduler
 
 

@@ -44,7 +44,7 @@ def load_key(ask_password: Callable[[], str] | None = None) -> LocalAccount:
         return account
     path = keystore_path()
     if not path.exists():
-        raise InputError(f"No key is set. Set GPUYARD_PRIVATE_KEY, or put a keystore at {path}.")
+        raise InputError("No key is set. Run `gpuyard wallet new`, or set GPUYARD_PRIVATE_KEY.")
     password = os.environ.get("GPUYARD_PASSWORD")
     if password is None and ask_password is None:
         raise InputError(f"{path} is encrypted. Set GPUYARD_PASSWORD.")
@@ -62,7 +62,11 @@ def read_keystore(path: Path, password: str) -> LocalAccount:
 
 def write_keystore(path: Path, account: LocalAccount, password: str, *, guessable: bool = True) -> None:
     """Never replaces a key. A password that is not `guessable` needs none of scrypt's second of work."""
-    if path.exists():
-        raise InputError(f"{path} already holds a key. Move it away first if you want another.")
+    refuse_to_replace(path)
     keystore = Account.encrypt(account.key, password, iterations=None if guessable else 2)
     write_private(path, json.dumps(keystore).encode())
+
+
+def refuse_to_replace(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} already holds a key. Move it away first if you want another.")

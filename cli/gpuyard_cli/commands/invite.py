@@ -1,0 +1,47 @@
+from typing import Annotated
+
+import typer
+
+from gpuyard_cli.options import Json, Member, Where, Yes, in_market
+from gpuyard_cli.terminal import Money, confirm, report
+
+_GAS_FOR_A_START = 20_000_000  # About 50 jobs with new images.
+
+
+@in_market
+def invite(
+    where: Where,
+    address: Member,
+    fund: Annotated[
+        str | None, typer.Option(metavar="X", help="Add this to its balance, and send it coin for gas.")
+    ] = None,
+    gas: Annotated[
+        str | None,
+        typer.Option(metavar="X", help="Send this much coin.  [default: 50 jobs' gas, with --fund]"),
+    ] = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Admit a member, and send it gas and balance."""
+    from gpuyard_cli.connection import open_session
+    from gpuyard_protocol.chain.calls import Call
+    from gpuyard_protocol.chain.members import Members
+    from gpuyard_protocol.chain.tokens import currency_of
+    from gpuyard_protocol.model.addresses import parse_address
+
+    member = parse_address(address)
+    with open_session(where) as session:
+        reader, sender, coin = session.reader, session.sender, currency_of(session.node, None)
+        members = Members(reader, sender) if reader.rules.gate or not (fund or gas) else None
+        balance = Money(reader.currency.parse(fund or 0), reader.currency)
+        lacking = max(_GAS_FOR_A_START * sender.gas_price() - session.node.balance(member), 0)
+        for_gas = Money(coin.parse(gas) if gas else lacking if fund else 0, coin)
+        if balance.amount or for_gas.amount:
+            confirm(f"This gives {member} a balance of {balance}, and {for_gas} for gas.", yes)
+        if members:
+            members.admit(member)
+        if for_gas.amount:
+            sender.transact(Call(member, value=for_gas.amount))
+        if balance.amount:
+            session.funds.deposit(balance.amount, member)
+    report({"member": member, "funded": balance, "gas": for_gas}, as_json)

@@ -1,0 +1,41 @@
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuyard_cli.options import Json
+from gpuyard_cli.terminal import report, tell
+from gpuyard_protocol.errors import InputError
+
+
+def join(
+    market_file: Annotated[Path, typer.Argument(metavar="MARKET-FILE", help="From `gpuyard deploy`.")],
+    rpc: Annotated[str | None, typer.Option(metavar="URL", help="Use this node, not the file's.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Use a market from now on."""
+    from gpuyard_protocol.chain.node import Node
+    from gpuyard_protocol.chain.reader import Reader
+    from gpuyard_protocol.settings.config import Config, config_path, load_config, parse_url
+    from gpuyard_protocol.settings.files import read_toml, write_private, write_toml
+
+    market, path = read_toml(market_file, Config), config_path()
+    if market.scheduler is None:
+        raise InputError(f"{market_file} names no scheduler, so it is not a market file.")
+    rpc = parse_url(rpc) if rpc else market.rpc or load_config().rpc
+    if rpc is None:
+        raise InputError(f"{market_file} names no node. Give one of the market's chain with --rpc.")
+    with closing(Node(rpc)) as node:
+        reader = Reader(node, market.scheduler)
+        facts = {"scheduler": market.scheduler, "chain_id": node.chain_id, "pays_in": reader.currency.symbol}
+        facts |= {"token": reader.rules.token, "gate": reader.rules.gate, "config": str(path)}
+    if path.exists():
+        write_private(path.with_name("config.previous.toml"), path.read_bytes())
+    joined = market.model_copy(update={"rpc": rpc})
+    write_toml(path, joined)
+    report(facts, as_json)
+    for name in ("rpc", "scheduler", "stats"):
+        if os.environ.get(variable := f"GPUYARD_{name.upper()}") not in (None, "", getattr(joined, name)):
+            tell(f"{variable} is set, and wins over this until you unset it.")

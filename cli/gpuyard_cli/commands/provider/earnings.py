@@ -1,0 +1,31 @@
+from typing import Annotated
+
+import typer
+
+from gpuyard_cli.options import Json, ProviderConfig, Yes
+from gpuyard_cli.terminal import Money, report
+
+
+def earnings(
+    config: ProviderConfig = None,
+    withdraw: Annotated[
+        bool, typer.Option("--withdraw", help="First send the provider's balance to its payout address.")
+    ] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Show what this machine has earned, and where the money is."""
+    from gpuyard_provider.earnings import read_earnings
+    from gpuyard_provider.provider import Provider
+
+    with Provider(config) as provider:
+        currency, facts = provider.reader.currency, dict[str, object](provider=provider.address)
+        if withdraw:
+            sent = provider.funds.withdraw(to=provider.reader.payout(provider.address))
+            facts["withdrawn"] = Money(sent, currency)
+        found = read_earnings(provider)
+    facts |= {"tasks": found.tasks, "earned": Money(found.earned, currency)}
+    facts |= {"balance": Money(found.balance, currency), "stake": Money(found.stake, currency)}
+    if as_json or found.payout != provider.address:
+        facts |= {"payout": found.payout, "payout_balance": Money(found.payout_balance, currency)}
+    report(facts, as_json)

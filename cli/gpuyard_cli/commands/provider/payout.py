@@ -1,0 +1,41 @@
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from gpuyard_cli.options import Json, ProviderConfig, Yes
+from gpuyard_cli.terminal import confirm, report, tell
+from gpuyard_protocol.errors import Error
+
+
+def payout(
+    address: Annotated[str | None, typer.Argument(metavar="ADDRESS", help="An account of yours.")] = None,
+    config: ProviderConfig = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Show or name the account that gets the earnings. Only that account can change it again."""
+    from gpuyard_cli.connection import unlock_key
+    from gpuyard_protocol.chain.sender import Sender
+    from gpuyard_protocol.model.addresses import parse_address
+    from gpuyard_provider.provider import Provider
+
+    wanted = address and parse_address(address)
+    with Provider(config) as provider:
+        present = provider.reader.payout(provider.address)
+        if wanted and wanted != present:
+            call = provider.calls.set_payout(provider.address, wanted)
+            key = provider.account if present == provider.address else unlock_key()
+            if key.address != present:
+                raise Error(
+                    f"Only {present} can change the payout address. Use its key as GPUYARD_PRIVATE_KEY."
+                )
+            confirm(f"Earnings and stake will be {wanted}'s, and only its key can undo that.", yes)
+            if key is provider.account:
+                provider.sender.transact(call)
+            else:
+                with closing(Sender(provider.reader.node, key)) as sender:
+                    sender.transact(call)
+            if provider.funds.in_market():
+                tell("The daemon's key still has a balance. `provider earnings --withdraw` sends it on.")
+    report({"provider": provider.address, "payout": wanted or present}, as_json)

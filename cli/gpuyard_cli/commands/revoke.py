@@ -1,0 +1,18 @@
+from gpuyard_cli.options import Json, Member, Where, Yes, in_market
+from gpuyard_cli.terminal import show, show_json
+
+
+@in_market
+def revoke(where: Where, address: Member, yes: Yes = False, as_json: Json = False) -> None:
+    """End a membership. Its tasks run on, and its money stays its own."""
+    from gpuyard_cli.connection import open_session
+    from gpuyard_protocol.chain.members import Members
+    from gpuyard_protocol.model.addresses import parse_address
+
+    member = parse_address(address)
+    with open_session(where) as session:
+        paused = Members(session.reader, session.sender).revoke(member)
+    if as_json:
+        show_json({"revoked": member, "paused_clusters": paused})
+    else:
+        show(f"{member} is not a member now." + (f" Clusters paused: {len(paused)}." if paused else ""))

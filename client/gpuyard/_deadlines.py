@@ -1,0 +1,36 @@
+"""Ending a job's task when it is overdue, so that a dead provider cannot hold the job or its money."""
+
+import logging
+import time
+
+from gpuyard._session import Session
+from gpuyard_protocol.chain.clock import ChainClock
+from gpuyard_protocol.errors import Error, RevertError, RpcUnavailableError
+from gpuyard_protocol.model.types import Task
+
+_LOOK_SECONDS = 2
+
+log = logging.getLogger("gpuyard")
+
+
+class Enforcer:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._clock = ChainClock()
+        self._looked_at = float("-inf")
+        self._warned = False
+
+    def enforce(self, task: Task) -> None:
+        """Never raises: a reader with no key or no gas can still wait."""
+        if task.ended or time.monotonic() - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        try:
+            if task.is_overdue(self._clock.now(self._session.node.block())):
+                self._session.sender.transact(self._session.calls.expire(task.index))
+        except (RevertError, RpcUnavailableError):
+            pass  # Somebody else was first, or the next look will do.
+        except Error as error:
+            if not self._warned:
+                log.warning("Task %d is overdue, and this program cannot end it. %s", task.index, error)
+            self._warned = True

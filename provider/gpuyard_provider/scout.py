@@ -1,0 +1,35 @@
+"""Work for idle clusters, beyond what the contract hands them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.model.events import Event
+from gpuyard_protocol.model.types import Cluster
+from gpuyard_provider.claims import ClaimFinder
+from gpuyard_provider.expiries import ExpiryFinder
+
+
+@dataclass(frozen=True)
+class Leads:
+    """Tasks by the cluster that could take them: waiting ones, oldest first, and others' overdue ones."""
+
+    claimable: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    overdue: Mapping[int, Sequence[int]] = field(default_factory=dict)
+
+
+class Scout:
+    def __init__(self, reader: Reader, provider: str) -> None:
+        self._claims = ClaimFinder(reader)
+        self._expiries = ExpiryFinder(reader, provider)
+
+    def note(self, events: Sequence[Event] | None) -> None:
+        """None means that events were lost."""
+        for finder in (self._claims, self._expiries):
+            if events is None:
+                finder.forget()
+            for event in events or ():
+                finder.note(event)
+
+    def leads(self, clusters: Sequence[Cluster], block: int, now: int) -> Leads:
+        return Leads(self._claims.find(clusters, block), self._expiries.find(clusters, block, now))
