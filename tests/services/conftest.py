@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from gpuyard_cli.main import execute
@@ -57,6 +59,7 @@ def yard(chain, shared_engine, tmp_path):
 def cli(chain, monkeypatch, capsys, tmp_path):
     """Runs a command in this process, as the market's client unless `key` says otherwise."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.stdin", io.StringIO())
 
     def run(*arguments, key=None):
         for name, value in settings(chain.rpc, chain.scheduler, key or key_of(chain.client)).items():
