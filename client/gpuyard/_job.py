@@ -76,14 +76,17 @@ class Job:
 
     def cancel(self) -> Outcome:
         """Stops the meter at once. A job that has begun ends when its provider has stopped it."""
-        task, calls = self._session.reader.attempts(self.id)[-1], self._session.calls
+        reader, calls = self._session.reader, self._session.calls
+        task = reader.attempts(self.id)[-1]
+        if task.cluster is not None:  # A provider that is overdue must not be spared, or paid, by the cancel.
+            Enforcer(self._session).enforce(task)
+            task = reader.attempts(self.id)[-1]
         try:
             if not (task.ended or task.cancelled_at):
                 self._session.sender.transact(calls.cancel(self.id))
         except RevertError as error:
             if error.name not in ("TaskAlreadyEnded", "AlreadyCancelled"):
                 raise
-        Enforcer(self._session).enforce(self._session.reader.attempts(self.id)[-1])
         return self.status()
 
     def extend(self, duration: str | int) -> None:

@@ -1,7 +1,7 @@
 """Finds waiting tasks that the contract's bounded matching has missed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from concurrent.futures import Future
 from itertools import islice
 
@@ -45,7 +45,7 @@ class ClaimFinder:
     def forget(self) -> None:
         self._queues.clear()
 
-    def find(self, clusters: Sequence[Cluster], block: int) -> dict[int, list[int]]:
+    def find(self, clusters: Sequence[Cluster], block: int, skip: Container[int]) -> dict[int, list[int]]:
         """For each idle cluster, tasks that it could claim. A call checks one page for each offer."""
         now, offered = time.monotonic(), {_offer(cluster) for cluster in clusters}
         self._queues = {
@@ -55,10 +55,10 @@ class ClaimFinder:
         }
         idle = [cluster for cluster in clusters if cluster.available]
         by_offer = {_offer(cluster): cluster for cluster in idle}
-        found = {offer: self._fitting(cluster, block) for offer, cluster in by_offer.items()}
+        found = {offer: self._fitting(cluster, block, skip) for offer, cluster in by_offer.items()}
         return {cluster.index: found[_offer(cluster)] for cluster in idle}
 
-    def _fitting(self, cluster: Cluster, block: int) -> list[int]:
+    def _fitting(self, cluster: Cluster, block: int, skip: Container[int]) -> list[int]:
         offer = _offer(cluster)
         if offer not in self._queues:
             load = in_background(lambda: self._reader.waiting_tasks(cluster.gpu_class, block), "read queue")
@@ -71,7 +71,7 @@ class ClaimFinder:
                 del self._queues[offer]
             queue.tasks = dict.fromkeys(sorted({*queue.loading.result(), *queue.tasks}))
             queue.loading = None
-        page = list(islice(queue.tasks, _PAGE))
+        page = list(islice((task for task in queue.tasks if task not in skip), _PAGE))
         fitting = self._reader.claimable(page, cluster.index, block)
         for task in set(page).difference(fitting):
             del queue.tasks[task]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.model import events
-from gpuyard_protocol.model.types import Cluster, GpuClass, Task
+from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Task
 from gpuyard_provider.claims import RELOAD_SECONDS
 
 _PAGE = 200
@@ -39,11 +39,11 @@ class ExpiryFinder:
         self._look_at.clear()
 
     def find(self, clusters: Sequence[Cluster], block: int, now: int) -> dict[int, list[int]]:
-        """For each idle cluster, the tasks to expire for it."""
-        idle = [cluster for cluster in clusters if cluster.available]
-        if not idle:
+        """For each open cluster, the tasks to expire for it. In a busy market, no cluster is ever idle."""
+        opened = [cluster for cluster in clusters if cluster.mode is ClusterMode.OPEN]
+        if not opened:
             return {}
-        for gpu_class in {cluster.gpu_class for cluster in idle}:
+        for gpu_class in {cluster.gpu_class for cluster in opened}:
             if time.monotonic() - self._loaded_at.get(gpu_class, float("-inf")) > RELOAD_SECONDS:
                 self._load(gpu_class, block)
         due = [task for task, moment in self._look_at.items() if now > moment + self._hold(task)]
@@ -52,7 +52,7 @@ class ExpiryFinder:
             if not task.is_overdue(now) and not task.ended:
                 self._look_at[task.index] = task.deadline
                 continue
-            takers = self._could_retry(task, idle)
+            takers = self._could_retry(task, opened)
             for cluster in takers:
                 found.setdefault(cluster.index, []).append(task.index)
             if not takers:
@@ -67,12 +67,12 @@ class ExpiryFinder:
                     self._look_at.setdefault(cluster.task, 0)
         self._loaded_at[gpu_class] = time.monotonic()
 
-    def _could_retry(self, task: Task, idle: Sequence[Cluster]) -> list[Cluster]:
+    def _could_retry(self, task: Task, opened: Sequence[Cluster]) -> list[Cluster]:
         if task.ended or task.cancelled_at or not task.terms.retries or task.cluster is None:
             return []
         fitting = [
             cluster
-            for cluster in idle
+            for cluster in opened
             if cluster.gpu_class == self._classes.get(task.cluster)
             and cluster.price <= task.terms.max_price
             and cluster.longest_task >= task.terms.time_limit

@@ -16,6 +16,8 @@ from gpuyard_provider.scout import Leads
 
 # A run that prepares for less than this skips status 1, and saves a transaction.
 QUICK_PREPARATION = 3
+# An extension that was mined in the last second must have time to reach us.
+LIMIT_SLACK = 3
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Observation:
     in_engine: frozenset[str] = frozenset()
     cordons: Mapping[int, bool] = field(default_factory=dict)  # True where the task in hand must go too.
     trouble: str | None = None  # Why the machine can take no new task.
+    blind: bool = False  # The node is down, so the holdings may be old.
     stopping: bool = False
 
 
@@ -105,8 +108,10 @@ Action = LocalAction | ChainAction
 def plan(seen: Observation) -> list[Action]:
     modes = list(_set_modes(seen))
     changing = {action.cluster for action in modes}
-    idle = [one.index for one in seen.holdings.clusters if one.available and one.index not in changing]
-    return [*_tend_runs(seen), *_begin_runs(seen), *modes, *_tell_chain(seen), *_seek_work(seen, idle)]
+    opened = [
+        one for one in seen.holdings.clusters if one.index not in changing and one.mode is ClusterMode.OPEN
+    ]
+    return [*_tend_runs(seen), *_begin_runs(seen), *modes, *_tell_chain(seen), *_seek_work(seen, opened)]
 
 
 def _tend_runs(seen: Observation) -> Iterator[Action]:
@@ -132,7 +137,8 @@ def _reason_to_stop(task: Task | None, seen: Observation) -> Ending | None:
         return Ending(Reason.PROVIDER_FAILED, "taken_away")
     if task.cancelled_at:
         return Ending(Reason.CANCELLED)
-    if seen.chain_time >= task.assigned_at + task.terms.time_limit:
+    slack = seen.rules.grace // 2 if seen.blind else LIMIT_SLACK
+    if seen.chain_time >= task.assigned_at + task.terms.time_limit + slack:
         return Ending(Reason.TIME_LIMIT, "time_limit")
     if task.cluster is not None and seen.cordons.get(task.cluster):
         return Ending(Reason.HANDED_BACK, "drained")
@@ -224,7 +230,8 @@ def _news(run: Run, task: Task, seen: Observation) -> Status | Ending | None:
 
 def _hurried_ending(run: Run, task: Task, seen: Observation) -> Ending | None:
     """A stopped job whose result takes too long to pack ends without one, or it would be lost."""
-    due = task.cancelled_at or task.assigned_at + task.terms.time_limit
+    limit = task.assigned_at + task.terms.time_limit
+    due = min(task.cancelled_at or limit, limit)
     if run.verdict is None or seen.chain_time < due + seen.rules.grace * 2 // 3:
         return None
     return Ending(Reason.TIME_LIMIT, "slow_packing") if run.verdict.reason is Reason.FINISHED else run.verdict
@@ -236,11 +243,12 @@ def _owes_heartbeat(task: Task, seen: Observation) -> bool:
     return seen.chain_time >= task.last_heartbeat_at + task.heartbeat
 
 
-def _seek_work(seen: Observation, idle: Sequence[int]) -> Iterator[Action]:
+def _seek_work(seen: Observation, opened: Sequence[Cluster]) -> Iterator[Action]:
     taken: set[int] = set()
-    for cluster in idle:
-        waiting = (Claim(task, cluster) for task in seen.leads.claimable.get(cluster, ()))
-        overdue = (Expire(task) for task in seen.leads.overdue.get(cluster, ()))
+    for cluster in opened:
+        claimable = seen.leads.claimable.get(cluster.index, ()) if cluster.task is None else ()
+        waiting = (Claim(task, cluster.index) for task in claimable)
+        overdue = (Expire(task) for task in seen.leads.overdue.get(cluster.index, ()))
         options: Iterator[Claim | Expire] = chain(waiting, overdue)
         if action := next((option for option in options if option.task not in taken), None):
             taken.add(action.task)

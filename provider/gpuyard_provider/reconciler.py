@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from gpuyard_protocol.errors import ChainError, NotFoundError
-from gpuyard_protocol.model.events import TaskEnded
+from gpuyard_protocol.model.events import TaskEnded, TaskRetried
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration
 from gpuyard_provider.background import in_background
@@ -35,6 +35,7 @@ from gpuyard_provider.worker import Worker, Workshop
 log = logging.getLogger(__name__)
 
 _SURVEY_SECONDS = 5
+_RETRY_PAUSE = 60
 
 
 class Reconciler:
@@ -72,7 +73,7 @@ class Reconciler:
             # Limits and clean-up go on by the last state that we read.
             self._notices.warn(str(error))
             chain_is_up = False
-        actions = plan(self._observe(stopping))
+        actions = plan(self._observe(stopping, blind=not chain_is_up))
         for action in actions:
             if isinstance(action, LocalAction):
                 self._perform(action)
@@ -85,12 +86,16 @@ class Reconciler:
         return ready and not actions
 
     def _follow_chain(self) -> None:
-        held = {task.index for task in self._watcher.holdings.tasks.values()}
+        held = {task.index: task for task in self._watcher.holdings.tasks.values()}
+        attempts = {task.job: task.attempt for task in held.values()}
         events = self._watcher.refresh()
         self._scout.note(events)
         for event in events or ():
             if isinstance(event, TaskEnded) and event.task in held:
                 self._journal.record_pay(event.task, event.paid)
+            elif isinstance(event, TaskRetried) and event.job in attempts:
+                # What made us fail it may last a while, and must not use up the job's retries.
+                self._scout.postpone(event.task, _RETRY_PAUSE * attempts[event.job])
 
     def _look_for_work(self) -> None:
         watcher = self._watcher
@@ -100,7 +105,7 @@ class Reconciler:
             self._scout.note(None)
             self._notices.warn(str(error))
 
-    def _observe(self, stopping: bool) -> Observation:
+    def _observe(self, stopping: bool, blind: bool) -> Observation:
         self._reap()
         if time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
             self._survey()
@@ -124,6 +129,7 @@ class Reconciler:
             in_engine=frozenset(self._in_engine),
             cordons=self._journal.cordons(),
             trouble=self._engine_trouble or resting,
+            blind=blind,
             stopping=stopping,
         )
 

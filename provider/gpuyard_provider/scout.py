@@ -1,5 +1,6 @@
 """Work for idle clusters, beyond what the contract hands them."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ class Scout:
     def __init__(self, reader: Reader, provider: str) -> None:
         self._claims = ClaimFinder(reader)
         self._expiries = ExpiryFinder(reader, provider)
+        self._postponed: dict[int, float] = {}
 
     def note(self, events: Sequence[Event] | None) -> None:
         """None means that events were lost."""
@@ -31,5 +33,10 @@ class Scout:
             for event in events or ():
                 finder.note(event)
 
+    def postpone(self, task: int, seconds: float) -> None:
+        self._postponed[task] = time.monotonic() + seconds
+
     def leads(self, clusters: Sequence[Cluster], block: int, now: int) -> Leads:
-        return Leads(self._claims.find(clusters, block), self._expiries.find(clusters, block, now))
+        self._postponed = {task: end for task, end in self._postponed.items() if end > time.monotonic()}
+        claimable = self._claims.find(clusters, block, skip=self._postponed)
+        return Leads(claimable, self._expiries.find(clusters, block, now))

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 FRAMEWORK_LABEL = "gpuyard.framework"
 OUTAGE_PATIENCE = 120
+_KILLED = (137, 143, 255)
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,8 @@ class Worker:
             run = self._shop.journal.change(self._key, launched=True, log_offset=self._files.log_size())
         elif not self._runtime.exists(run.key, run.phase):
             raise RunError(Reason.PROVIDER_FAILED, "container_lost", f"the {run.phase} container is gone")
+        elif (unseen := self._runtime.exit(run.key, run.phase)) and unseen.code in _KILLED:
+            self._lost_engine |= not unseen.out_of_memory  # A reboot looks like this.
         self._runtime.start(run.key, run.phase)
         ending = _judge(run.phase, self._follow(run), self._lost_engine)
         self._lost_engine = False

@@ -116,6 +116,16 @@ def test_provider_failed_is_free(yard, daemon):
     eventually(lambda: daemon.clusters[0].available)
 
 
+def test_a_job_that_a_reboot_killed_is_free(yard, daemon):
+    job = running(yard)
+    daemon.kill()
+    yard.engine.api.kill(yard.containers(status="running")[0])
+    eventually(lambda: yard.containers(status="exited"))
+    yard.chain.pass_time(500)
+    daemon.start()
+    check(yard, daemon, job, "provider_failed", 0)
+
+
 def test_no_show_is_free_and_burns_the_penalty_until_it_is_made_good(yard, daemon, cli):
     daemon.kill()
     job = yard.submit(HOLD, **TERMS)

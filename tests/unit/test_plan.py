@@ -1,7 +1,19 @@
 from dataclasses import replace
 
 from gpuyard_protocol.model.types import ClusterMode, Ending, Reason, Status, Update
-from gpuyard_provider.plan import Begin, Claim, Close, Expire, Remove, Resume, SetMode, StayPaused, Stop, plan
+from gpuyard_provider.plan import (
+    LIMIT_SLACK,
+    Begin,
+    Claim,
+    Close,
+    Expire,
+    Remove,
+    Resume,
+    SetMode,
+    StayPaused,
+    Stop,
+    plan,
+)
 from gpuyard_provider.runs import Phase
 from gpuyard_provider.scout import Leads
 from support.snapshots import START, cluster, observation, run_of, task
@@ -63,8 +75,9 @@ def test_a_task_that_took_another_s_index_waits_for_the_old_run_s_gpu():
 
 def test_a_run_is_stopped_at_its_limit():
     held = task(5, 0, status=Status.TRAINING)
-    seen = observation([cluster(0)], [held], [run_of(held)], elapsed=held.terms.time_limit)
+    seen = observation([cluster(0)], [held], [run_of(held)], elapsed=held.terms.time_limit + LIMIT_SLACK)
     assert plan(seen) == [Stop(run_of(held).key, Ending(Reason.TIME_LIMIT, "time_limit"))]
+    assert plan(replace(seen, blind=True)) == []  # The client may have extended it.
     assert plan(replace(seen, chain_time=seen.chain_time - 1)) == []
 
 
@@ -101,3 +114,18 @@ def test_idle_clusters_take_one_lead_each_and_waiting_tasks_come_first():
     seen = observation([cluster(index) for index in range(4)], gpus=4, leads=leads)
     assert plan(seen) == [Claim(7, 0), Claim(9, 1), Expire(3)]
     assert all(isinstance(action, SetMode) for action in plan(replace(seen, trouble="no engine")))
+
+
+def test_a_cancel_after_the_limit_does_not_move_the_moment_to_hurry():
+    held = task(5, 0, status=Status.TRAINING, cancelled_at=START + 4100)
+    packing = [run_of(held, phase=Phase.PACK, verdict=Ending(Reason.TIME_LIMIT))]
+    assert [update.news for update in plan(observation([cluster(0)], [held], packing, elapsed=4200))] == [
+        Ending(Reason.TIME_LIMIT)
+    ]
+
+
+def test_a_busy_cluster_expires_but_does_not_claim():
+    held = task(5, 0)
+    assert plan(observation([cluster(0)], [held], [run_of(held)], leads=Leads({0: [7]}, {0: [3]}))) == [
+        Expire(3)
+    ]

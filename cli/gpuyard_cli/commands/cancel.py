@@ -15,6 +15,6 @@ def cancel(where: Where, job: JobId, yes: Yes = False, as_json: Json = False) ->
             tell(
                 f"The meter has stopped. `gpuyard wait {job}` returns once the provider has stopped the job."
             )
-        elif outcome.reason not in ("cancelled", "lost"):
-            tell(f"Job {job} had ended already.")
+        elif outcome.reason != "cancelled":
+            tell(f"Job {job} ended before the cancel.")
         show_outcome(outcome, session.reader.currency, as_json)

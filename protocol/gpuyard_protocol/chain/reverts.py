@@ -2,6 +2,7 @@
 
 from gpuyard_protocol.chain.abi import load_abi
 from gpuyard_protocol.errors import Error, NotFoundError, RevertError
+from gpuyard_protocol.model.units import format_duration
 
 MESSAGES = {
     "AddressEmptyCode": "There is no contract at {target}.",
@@ -10,7 +11,7 @@ MESSAGES = {
     "ClusterRetired": "Cluster {clusterIndex} is retired. Register a new one.",
     "EmptyTrainImage": "The train image's name is empty. Name an image.",
     "FailedCall": "A call in the batch failed and gave no reason.",
-    "HeartbeatTooShort": "This market's shortest heartbeat is {limit} s, and the job asks for {heartbeat} s.",
+    "HeartbeatTooShort": "This market's shortest heartbeat is {limit}, and the job asks for {heartbeat}.",
     "InsufficientBalance": "The balance in this market is {balance} of the {needed} smallest units needed.",
     "InvalidReason": "A provider cannot end a task with reason {reason}.",
     "InvalidRecipient": "Money for {account} could never be taken out again.",
@@ -31,7 +32,7 @@ MESSAGES = {
     "TaskNotOverdue": "Task {taskIndex} is not overdue until Unix time {deadline}.",
     "TaskNotRunning": "Task {taskIndex} is waiting or past its limit. Only a running task can be extended.",
     "TaskNotWaiting": "Task {taskIndex} is no longer waiting for a cluster.",
-    "TimeLimitTooLong": "That makes a limit of {timeLimit} s, and the cluster takes {limit} s at most.",
+    "TimeLimitTooLong": "That makes a limit of {timeLimit}, and the cluster takes {limit} at most.",
     "TooManyRetries": "A job can have {limit} retries at most, and this one asks for {retries}.",
     "TransferFailed": "{to} refused the coin. Withdraw to another address.",
     "UnknownCluster": "This market has no cluster {clusterIndex}.",
@@ -50,5 +51,7 @@ def revert_error(data: bytes) -> Error:
             f"The contract refused the call ({'0x' + data[:4].hex() if data else 'no reason'})."
         )
     name, values = found
+    if name in ("HeartbeatTooShort", "TimeLimitTooLong"):
+        values = {key: format_duration(seconds) for key, seconds in values.items()}
     message = MESSAGES[name].format(**values)
     return NotFoundError(message) if name.startswith("Unknown") else RevertError(message, name)
