@@ -225,3 +225,15 @@ def test_an_outage_keeps_the_last_figures_and_then_heals(chain, new_index, monke
     after = refreshed()
     assert after["frameworkError"] is None
     assert after["frameworkStats"]["unknown"]["cpu"]["jax"]["modelCount"] == 2
+
+
+def test_a_retry_counts_under_its_job_s_framework(chain, new_index):
+    other, index = chain.sender(), new_index()
+    chain.list_cluster()
+    job = chain.submit(spec=b'{"version":1,"framework":"jax"}', retries=1)
+    mine(chain, 2 * OVERLAP)
+    index.catch_up()
+    chain.list_cluster(provider=other)
+    chain.report(job, Reason.PROVIDER_FAILED)
+    chain.report(job + 1, Reason.FINISHED, provider=other)
+    assert index.catch_up().counts() == new_index().catch_up().counts() == {"jax": (1, 2)}
