@@ -13,7 +13,7 @@ import pytest
 from gpuyard_devnet.processes import free_port
 from gpuyard_protocol.chain.deploy import deploy_market
 from gpuyard_protocol.errors import Error
-from gpuyard_protocol.model.types import MarketId, Reason
+from gpuyard_protocol.model.types import MarketId, Reason, Rules
 from gpuyard_protocol.wire.reports import LARGEST_REPORT, REPORTS_PATH, SIGNATURE_HEADER, Report
 from gpuyard_protocol.wire.signing import sign_report
 from gpuyard_stats.service import serve
@@ -150,7 +150,7 @@ def test_a_port_in_use_and_a_database_of_another_market_are_errors(chain, servic
     with pytest.raises(Error, match=r"^Cannot listen on .* already in use\. .*port\.$"):
         serve(**settings)
     with pytest.raises(Error, match=r"^.* indexes another market.*database\.$"):
-        serve(**settings | {"port": 0, "scheduler": deploy_market(chain.deployer)})
+        serve(**settings | {"port": 0, "scheduler": deploy_market(chain.deployer, Rules())})
 
 
 @pytest.mark.parametrize(
