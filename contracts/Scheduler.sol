@@ -370,10 +370,17 @@ contract Scheduler is IScheduler, Ledger, Multicall {
         ClusterRecord storage cluster = _clusters[id];
         if (!_isAvailable(cluster)) return;
         bytes20 class = _availableClusters.links[id].class;
+        if (cluster.price == 0) _expireFirstOfLaneZero(class);
         uint32 taskId = _oldestWaiting(id, class);
         if (taskId != 0) return _assignWaiting(taskId, id);
         cluster.since = uint32(block.timestamp);
         _availableClusters.push(class, _lane(cluster.price, cluster.longestTask < CORE_DURATION), id);
+    }
+
+    /// @dev Core scripts expire nothing. Overdue tasks left in front would let each newcomer pass those that wait.
+    function _expireFirstOfLaneZero(bytes20 class) private {
+        (uint32 id,) = Lanes.endsOf(_waitingTasks.ends[class], 0);
+        if (id != 0 && block.timestamp > _waitDeadline(_tasks[id])) _endWaiting(id, Reason.Unmatched);
     }
 
     function _leaveMarket(uint32 id) private {
@@ -589,24 +596,28 @@ contract Scheduler is IScheduler, Ledger, Multicall {
     function _end(uint32 id, Reason given, uint8 exitCode, bytes32 cause, bytes32 resultDigest) private {
         TaskRecord storage task = _tasks[id];
         uint32 clusterId = task.clusterId;
-        ClusterRecord storage cluster = _clusters[clusterId];
+        (uint256 paid, uint256 retryTime) = _settle(task, given);
+        emit TaskEnded(id - 1, block.timestamp, task.reason, paid, exitCode, cause, resultDigest);
+        if (given >= Reason.HandedBack) _setMode(clusterId, ClusterMode.Paused);
+        if (retryTime != 0) _retry(id, uint24(retryTime));
+        _clusters[clusterId].taskId = 0;
+        _enterMarket(clusterId);
+    }
+
+    /// @return paid What the provider got.
+    /// @return retryTime The time whose escrow stays locked for a retry. The rest went back to the client.
+    function _settle(TaskRecord storage task, Reason given) private returns (uint256 paid, uint256 retryTime) {
+        ClusterRecord storage cluster = _clusters[task.clusterId];
         bool cancelled = cluster.cancelledAt != 0;
         Reason reason = cancelled && given != Reason.Lost ? Reason.Cancelled : given;
 
         uint256 paidTime = Math.min(_paidUntil(task, cluster, reason) - cluster.since, task.timeLimit);
-        uint256 paid = paidTime * cluster.taskPrice;
-        bool mayRetry = reason >= Reason.Declined && !cancelled && task.retries != 0;
-        uint256 retryTime = mayRetry ? task.timeLimit - paidTime : 0;
+        paid = paidTime * cluster.taskPrice;
+        if (reason >= Reason.Declined && !cancelled && task.retries != 0) retryTime = task.timeLimit - paidTime;
         if (paid != 0) _credit(getPayout(cluster.provider), paid);
         _credit(task.client, (task.timeLimit - retryTime) * task.maxPrice - paid);
-
         task.reason = reason;
         task.endedAt = uint32(block.timestamp);
-        emit TaskEnded(id - 1, block.timestamp, reason, paid, exitCode, cause, resultDigest);
-        if (given >= Reason.HandedBack) _setMode(clusterId, ClusterMode.Paused);
-        if (retryTime != 0) _retry(id, uint24(retryTime));
-        cluster.taskId = 0;
-        _enterMarket(clusterId);
     }
 
     /// @dev The client pays for work that it can keep, and never for time that has not passed.
