@@ -64,6 +64,15 @@ need_contract_tools() {
   done
 }
 
+# Slither pins libraries that we use too, so it gets an environment of its own. Call need_python first.
+need_slither() {
+  local version=0.11.6 home=$ROOT/build/slither
+  if [[ $("$home/bin/slither" --version 2>/dev/null) == "$version" ]]; then return; fi
+  say "Installing slither into build/slither ..."
+  quietly "$ROOT/.venv/bin/python" -m venv --clear "$home"
+  quietly "$home/bin/pip" install "slither-analyzer==$version"
+}
+
 # Call need_python first.
 need_containers() {
   local missing=()
