@@ -83,6 +83,16 @@ need_containers() {
   if ((${#missing[@]})); then install_packages "${missing[@]}"; fi
 }
 
+# What only the tests need: a second engine, a firewall, and a judge of systemd units.
+need_test_programs() {
+  local missing=() pair
+  for pair in dockerd:docker.io podman:podman catatonit:catatonit nft:nftables iptables:iptables ip:iproute2 \
+    systemd-analyze:systemd; do
+    have "${pair%:*}" || missing+=("${pair#*:}")
+  done
+  if ((${#missing[@]})); then install_packages "${missing[@]}"; fi
+}
+
 engine_is_usable() {
   # For a user with Podman, the devnet says how to start it. That is better advice than a second engine.
   if ((EUID != 0)) && have podman; then return; fi
@@ -107,6 +117,7 @@ apt_install_without_services() (
   have dockerd || new_services+=(docker.service docker.socket)
   have containerd || new_services+=(containerd.service)
   have docker-registry || new_services+=(docker-registry.service)
+  have podman || new_services+=(podman.service podman.socket podman-restart.service podman-auto-update.{service,timer})
 
   # shellcheck disable=SC2317,SC2329  # The trap calls it.
   finish() {

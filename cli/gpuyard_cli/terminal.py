@@ -1,7 +1,6 @@
 """Results go to standard output, and all else to standard error. No text can steer the terminal."""
 
 import json
-import logging
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -52,20 +51,6 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-class _PrintableFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
-
-
-def start_service_log() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    # Libraries stay at WARNING: httpx would log each RPC URL, with its key.
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    for package in ("gpuyard_provider", "gpuyard_stats"):
-        logging.getLogger(package).setLevel(logging.INFO)
 
 
 def confirm(question: str, yes: bool) -> None:

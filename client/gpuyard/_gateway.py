@@ -20,6 +20,7 @@ from gpuyard_protocol.wire.signing import GatewayRequest
 
 _SIGNATURE_SECONDS = 300
 _LARGEST_LOG_PAGE = 4 * 1024 * 1024
+_TRIES_WHEN_LIMITED = 10
 _REFUSALS = {
     401: "refused the signature as expired. Check this machine's clock.",
     403: "serves a job only to the account that submitted it. Use that key.",
@@ -80,11 +81,15 @@ class Gateway:
             "Authorization": request.authorization(self._account, int(time.time()) + _SIGNATURE_SECONDS)
         }
         try:
-            with self._http.stream(
-                "GET", self._url + path, params=params, headers=signed | (headers or {})
-            ) as answer:
-                self._check(answer.status_code, task)
-                yield answer
+            for tries_left in reversed(range(_TRIES_WHEN_LIMITED)):
+                with self._http.stream(
+                    "GET", self._url + path, params=params, headers=signed | (headers or {})
+                ) as answer:
+                    if answer.status_code != 429 or not tries_left:
+                        self._check(answer.status_code, task)
+                        yield answer
+                        return
+                time.sleep(1)
         except httpx.HTTPError:
             raise _down(self._url) from None
 

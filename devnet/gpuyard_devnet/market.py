@@ -119,6 +119,7 @@ def _start(folder: Path, layout: Layout, tell: Callable[[str], None]) -> Devnet:
             clusters=layout.clusters,
             price=layout.price,
             use_gpus=layout.use_gpus and number == 0,
+            check_image=images["train"],
         )
         for number in range(layout.providers)
     ]

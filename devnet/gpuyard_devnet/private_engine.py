@@ -65,9 +65,15 @@ class PrivateEngine:
         config = self._data / "daemon.json"
         config.write_text(json.dumps(self._dockerd_settings(dockerd)))
         self._processes.wait_until("containerd", self._containerd_socket.exists)
-        self._processes.start("dockerd", [dockerd, "--config-file", config], env=env)
-        self._processes.wait_until("dockerd", lambda: answers(self._host))
+        self.start_dockerd()
         return self._host
+
+    def start_dockerd(self) -> None:
+        """Also after it has been stopped or killed, with all that it held."""
+        (self._run / "docker.pid").unlink(missing_ok=True)
+        command: list[str | Path] = ["dockerd", "--config-file", self._data / "daemon.json"]
+        self._processes.start("dockerd", command, env={**os.environ, "PATH": _search_path()})
+        self._processes.wait_until("dockerd", lambda: answers(self._host))
 
     def stop(self) -> None:
         if not self._is_ours():

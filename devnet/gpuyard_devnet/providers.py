@@ -1,5 +1,6 @@
 """The devnet's providers: real daemons, set up as an owner would."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +17,8 @@ from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.model.types import ClusterMode
 from gpuyard_protocol.settings.config import Config
 from gpuyard_provider.daemon import LOCK_FILE
-from gpuyard_provider.initialise import initialise
-from gpuyard_provider.machine import find_nvidia_gpus
+from gpuyard_provider.host.nvidia import find_nvidia_gpus
+from gpuyard_provider.initialise import initialise, merged
 from gpuyard_provider.provider import Provider
 from gpuyard_provider.registering import register, unlisted_clusters
 
@@ -40,13 +41,29 @@ def add_provider(
     clusters: int = 1,
     price: int = 0,
     use_gpus: bool = False,
-    jobs: dict[str, Any] | None = None,
+    check_image: str | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> LocalProvider:
-    """Lists `clusters` CPU slots, or with `use_gpus` any GPUs that are here, and starts a daemon."""
+    """Lists `clusters` CPU slots, or with `use_gpus` any GPUs that are here, and starts a daemon.
+
+    `settings` goes over the devnet's own, table by table.
+    """
     with closing(Node(market.need_rpc())) as node:
         account = funded_account(node)
     use_gpus = use_gpus and bool(find_nvidia_gpus())
     config = processes.folder / name / "provider.toml"
+    own = {
+        "rpc": [market.need_rpc().replace("http", "ws", 1), market.need_rpc()],
+        "metrics": f"127.0.0.1:{free_port()}",
+        "machine": {"min_free_disk": "256MB"} | ({"check_image": check_image} if check_image else {}),
+        "jobs": {
+            "engine": docker_host,
+            "network": "none",
+            "allow_networks": "127.0.0.0/8",
+            "stop_grace": "5s",
+        },
+        "busy": {"action": "ignore"},  # The rest of the devnet would count as the owner's work.
+    }
     initialise(
         config,
         market,
@@ -54,11 +71,12 @@ def add_provider(
         listen=f"127.0.0.1:{free_port()}",
         cpu_slots=0 if use_gpus else clusters,
         use_gpus=use_gpus,
-        jobs={"engine": docker_host, "network": "none", "stop_grace": "5s"} | (jobs or {}),
+        settings=merged(own, settings or {}),
     )
     with Provider(config) as provider:
         Footprint.read(processes.folder).with_owner(provider.owner).write(processes.folder)
-        register(provider, unlisted_clusters(provider, None, None), price, _LONGEST_TASK)
+        offers = [(shape, price * shape.size) for shape in unlisted_clusters(provider, None, None)]
+        register(provider, offers, _LONGEST_TASK)
     return LocalProvider(account.address, str(config), start_daemon(processes, name, str(config)))
 
 

@@ -1,9 +1,12 @@
 """Blocking work that its caller must be able to walk away from."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -26,3 +29,19 @@ def in_background(work: Callable[[], T], name: str) -> Future[T]:
 
 def finishes_within(future: Future[T], seconds: float) -> bool:
     return bool(wait([future], seconds).done)
+
+
+def keep_doing(work: Callable[[], None], pause: float, stopping: threading.Event) -> None:
+    """A turn that fails is logged, and is not the last."""
+
+    def repeat() -> None:
+        while not stopping.is_set():
+            try:
+                work()
+            except Exception:
+                if not stopping.is_set():
+                    log.exception("A chore of the daemon failed.")
+                stopping.wait(30)
+            stopping.wait(pause)
+
+    in_background(repeat, work.__name__)

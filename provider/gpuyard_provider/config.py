@@ -3,17 +3,20 @@
 import os
 import re
 from dataclasses import dataclass
+from ipaddress import IPv4Address, ip_network
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from eth_account.signers.local import LocalAccount
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.gpus import gpu_names
+from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.units import parse_duration, parse_size
 from gpuyard_protocol.model.validation import Document, checked_by
-from gpuyard_protocol.settings.config import Address, Url, config_folder, parse_url
+from gpuyard_protocol.settings.config import Address, RpcUrl, Url, config_folder, parse_url
 from gpuyard_protocol.settings.files import read_text, read_toml
 from gpuyard_protocol.settings.keys import read_keystore
 
@@ -36,46 +39,107 @@ def _text_that(parse: Any) -> AfterValidator:
     return AfterValidator(lambda text: (checked_by(parse)(text), text)[1])
 
 
+def _matching(pattern: str, example: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text.strip()):
+            raise ValueError(f"{quote(text)} is not in the form of {example}")
+        return text.strip()
+
+    return AfterValidator(check)
+
+
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return value if isinstance(value, list | tuple) else [value]
 
 
+def _word(value: Any) -> Any:
+    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+def _network(text: str) -> str:
+    return str(ip_network(text.strip(), strict=False))
+
+
+T = TypeVar("T")
+Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Word = Annotated[T, BeforeValidator(_word)]
 Duration = Annotated[str, _text_that(parse_duration)]
 Size = Annotated[str, _text_that(parse_size)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Listen = Annotated[str, _text_that(parse_listen)]
+ImageName = Annotated[str, _text_that(parse_image)]
+ImagePattern = Annotated[str, _matching(r"\*|[^/\s]*[.:*][^/\s]*/\S+|localhost/\S+", "docker.io/pytorch/*")]
+DeviceName = Annotated[str, _matching(r"/[^:]+|[\w.-]+/[\w.-]+=[\w.:-]+", "/dev/kfd or amd.com/gpu=0")]
 
 
 class GatewayConfig(Document):
     url: Annotated[str, AfterValidator(checked_by(_gateway_url))]
-    listen: Annotated[str, _text_that(parse_listen)] = "0.0.0.0:8443"
+    listen: Listen = "0.0.0.0:8443"
+
+
+class AcceleratorConfig(Document):
+    """Cards of one model that NVML does not know. A card is one or more device nodes or CDI names."""
+
+    model: Annotated[str, _text_that(gpu_names)]
+    cards: Annotated[Several[Annotated[Several[DeviceName], Field(min_length=1)]], Field(min_length=1)]
+    shared: Several[DeviceName] = ()
+    mounts: Several[Annotated[str, _matching("/.+", "/usr/local/Ascend/driver")]] = ()
+    groups: Several[Annotated[int, Field(ge=0)]] = ()
+    env: Several[Annotated[str, _matching(r"[A-Za-z_]\w*=.*", "NAME=value")]] = ()
+    check_image: ImageName | None = None
+    check_command: str | None = None
 
 
 class MachineConfig(Document):
-    """What is for rent. Each GPU and each CPU slot comes with an equal share of `cpus` and `memory`."""
+    """What is for rent. Each GPU and each CPU slot comes with an equal share of the four limits."""
 
-    gpus: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    gpus: Several[str] = ()
     cpu_slots: Annotated[int, Field(ge=0, le=4096)] = 0
+    accelerators: Several[AcceleratorConfig] | None = None
+    shapes: Several[Annotated[int, Field(ge=1, le=4096)]] = ()
     cpus: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     memory: Size | None = None
+    disk: Size | None = None
+    processes: Annotated[int, Field(ge=16)] | None = None
+    min_free_disk: Size = "2GB"
+    check_image: ImageName = "python:3.12-slim"
 
 
 class JobsConfig(Document):
     engine: str | None = None
-    network: Literal["none", "trusted"] = "none"
+    runtime: str | None = None
+    network: Word[Literal["internet", "none", "trusted"]] = "none"
+    allow_networks: Several[Annotated[str, AfterValidator(_network)]] = ()
+    dns: Several[IPv4Address] = (IPv4Address("1.1.1.1"), IPv4Address("9.9.9.9"))
+    allow_clients: Several[Address] = ()
+    deny_clients: Several[Address] = ()
+    allow_images: Several[ImagePattern] = ()
+    deny_images: Several[ImagePattern] = ()
     stop_grace: Duration = "30s"
     log_limit: Size = "256MB"
     keep_results: Duration = "72h"
-    rest_after_failure: Duration = "1m"
+
+
+class BusyConfig(Document):
+    action: Word[Literal["pause", "hand_back", "ignore"]] = "pause"
+    gpu_share: Share = 0.3
+    cpu_pressure: Share = 0.25
+    after: Duration = "6s"
+    recover: Duration = "1m"
 
 
 class ProviderConfig(Document):
     version: Literal[1] = 1
-    rpc: Url
+    rpc: Annotated[Several[RpcUrl], Field(min_length=1)]
     scheduler: Address
-    stats: Annotated[tuple[Url, ...], BeforeValidator(_listed)] = ()
+    stats: Several[Url] = ()
+    max_gas_gwei: Annotated[float, Field(gt=0, le=10**9)] = 500
+    metrics: Listen | None = None
     state: str = "state"
     gateway: GatewayConfig
     machine: MachineConfig = MachineConfig()
     jobs: JobsConfig = JobsConfig()
+    busy: BusyConfig = BusyConfig()
 
 
 @dataclass(frozen=True)
@@ -93,6 +157,13 @@ class ProviderFiles:
     @property
     def certificate(self) -> Path:
         return self.config.with_suffix(".gateway.pem")
+
+    def records(self, config: ProviderConfig) -> Path:
+        """Beside the config, so that the daemon and the owner's commands share it under any user or home."""
+        return self.config.parent / Path(config.state).expanduser()
+
+    def status(self, config: ProviderConfig) -> Path:
+        return self.records(config) / f"{self.config.stem}.status.json"
 
     def read_config(self) -> ProviderConfig:
         if not self.config.exists():

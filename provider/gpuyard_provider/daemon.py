@@ -1,33 +1,40 @@
 """The daemon's life: start its parts, cycle until told to stop, and leave the market tidy."""
 
 import logging
+import resource
 import signal
 import threading
 import time
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from filelock import FileLock, Timeout
 
-from gpuyard_protocol.errors import Error
+from gpuyard_protocol.errors import Error, InsufficientFundsError
 from gpuyard_protocol.model.units import format_duration
-from gpuyard_provider.background import in_background
-from gpuyard_provider.dispatcher import Dispatcher
+from gpuyard_provider.background import in_background, keep_doing
 from gpuyard_provider.gateway.app import create_app
 from gpuyard_provider.gateway.server import serving
-from gpuyard_provider.machine import describe_machine
+from gpuyard_provider.host.caretaker import Caretaker
+from gpuyard_provider.market.heads import Heads
+from gpuyard_provider.market.specs import Specs
+from gpuyard_provider.market.watcher import Watcher
 from gpuyard_provider.notices import Notices
 from gpuyard_provider.provider import Provider
 from gpuyard_provider.reconciler import Reconciler
 from gpuyard_provider.reporter import Reporter
-from gpuyard_provider.scout import Scout
-from gpuyard_provider.watcher import Watcher
-from gpuyard_provider.worker import Workshop
+from gpuyard_provider.runtime.interface import EngineError
+from gpuyard_provider.status.board import BOARD_SECONDS, Board
+from gpuyard_provider.status.metrics import serving_metrics
+from gpuyard_provider.work.crew import Crew
+from gpuyard_provider.work.warden import PATROL_SECONDS, Warden
+from gpuyard_provider.work.workshop import Workshop
 
 log = logging.getLogger(__name__)
 
 LOCK_FILE = "daemon.lock"
-_POLL_SECONDS = 0.2
-_FAREWELL_SECONDS = 60
+FAREWELL_SECONDS = 60
+_LONGEST_SLEEP = 0.25
 
 
 def run_daemon(provider: Provider) -> None:
@@ -36,50 +43,74 @@ def run_daemon(provider: Provider) -> None:
         lock = FileLock(provider.state / LOCK_FILE).acquire(blocking=False)
     except Timeout:
         raise Error(f"A daemon already runs with {provider.files.config}. Stop it first.") from None
-    with lock:
-        _run(provider)
+    # Each job and each of the gateway's clients holds a few.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with lock, ExitStack() as parts:
+        _Daemon(provider).run(parts)
 
 
-def _run(provider: Provider) -> None:
-    config, market = provider.config, provider.reader.market
-    machine, runtime = describe_machine(config.machine), provider.runtime()
-    runtime.check()
-    grace = format_duration(provider.reader.rules.grace)
-    wake, stopping, notices = threading.Event(), threading.Event(), Notices()
-    reporter = Reporter(config.stats, provider.journal, provider.account, market)
-    reconciler = Reconciler(
-        Workshop(provider.reader, provider.journal, runtime, machine, config.jobs, provider.state, wake.set),
-        Watcher(provider.reader, provider.address),
-        Scout(provider.reader, provider.address),
-        Dispatcher(provider.sender, provider.calls, notices),
-        reporter,
-        notices,
-    )
-    app = create_app(market, provider.journal, provider.state)
-    with serving(app, config.gateway.listen, provider.files.certificate):
-        provider.publish_profile()
-        signals: list[int] = []
+class _Daemon:
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._wake, self._stopping = threading.Event(), threading.Event()
+        self._signals = 0
+        config, reader, notices, changed = provider.config, provider.reader, Notices(), self._wake.set
+        with suppress(EngineError):  # With the engine down, there are still clusters to pause.
+            provider.runtime.guard_network()
+        provider.pushes.on_push = changed
+        self._watcher = Watcher(reader, provider.address, Heads(reader.node, provider.pushes))
+        self._caretaker = caretaker = Caretaker(provider, self._watcher, changed)
+        parts = (provider.journal, provider.runtime, provider.machine, caretaker, config.jobs, provider.state)
+        shop = Workshop(Specs(reader), *parts, changed)
+        self._reporter = Reporter(config.stats, provider.journal, provider.account, reader.market)
+        self._warden = Warden(shop)
+        crew = Crew(shop, self._reporter, notices)
+        self._reconciler = Reconciler(provider, shop, self._watcher, crew, self._warden, notices)
+        self._board = Board(provider, self._reconciler, self._watcher, caretaker, crew)
+
+    def run(self, parts: ExitStack) -> None:
+        provider, config = self._provider, self._provider.config
+        app = create_app(provider.reader.market, provider.journal, provider.state)
+        parts.enter_context(serving(app, config.gateway.listen, provider.files.certificate))
+        parts.enter_context(serving_metrics(config.metrics, self._board))
+        parts.enter_context(self._board.recording())
+        parts.callback(self._caretaker.leave)
+        parts.callback(self._stopping.set)
+        try:
+            provider.publish_profile()
+        except InsufficientFundsError as error:
+            log.warning("The gateway's new address or certificate is not published. %s Then restart.", error)
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda received, _frame: signals.append(received))
-        in_background(partial(reporter.run, stopping), "reporter")
+            signal.signal(number, self._count_signal)
+        self._caretaker.start(self._stopping)
+        keep_doing(self._warden.patrol, PATROL_SECONDS, self._stopping)
+        keep_doing(self._board.write, BOARD_SECONDS, self._stopping)
+        in_background(partial(self._reporter.run, self._stopping), "reporter")
         log.info("Provider %s is serving, with its gateway at %s.", provider.address, config.gateway.url)
 
-        while not signals:
-            wake.clear()
-            reconciler.cycle()
-            wake.wait(_POLL_SECONDS)
+        while not self._signals:
+            self._wake.clear()
+            self._reconciler.cycle()
+            self._wake.wait(min(self._watcher.due_in(), _LONGEST_SLEEP))
+        self._say_farewell()
 
+    def _count_signal(self, _number: int, _frame: object) -> None:
+        self._signals += 1
+
+    def _say_farewell(self) -> None:
         log.info("Stopping. Signal again to leave without pausing the clusters.")
-        if any(not run.ending for run in provider.journal.open_runs()):
+        if any(not run.ending for run in self._provider.journal.open_runs()):
+            grace = format_duration(self._provider.reader.rules.grace)
             log.warning(
                 "Running jobs go on. Start again within %s, or they may be lost, at a penalty.", grace
             )
-        deadline = time.monotonic() + _FAREWELL_SECONDS
-        while not reconciler.cycle(stopping=True):
-            if len(signals) > 1 or time.monotonic() > deadline:
+        deadline = time.monotonic() + FAREWELL_SECONDS
+        self._watcher.heads.hurry()
+        while not self._reconciler.cycle(stopping=True):
+            if self._signals > 1 or time.monotonic() > deadline:
                 log.warning(
                     "Left before the chain confirmed the pause. An open cluster can still get a task."
                 )
-                break
+                return
             time.sleep(0.05)
-        stopping.set()

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import secrets
 import socket
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,17 @@ import psutil
 from eth_account.signers.local import LocalAccount
 from pydantic import ValidationError
 
-from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.errors import Error, InputError
+from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.model.validation import first_problem
 from gpuyard_protocol.settings.config import Config, state_folder
 from gpuyard_protocol.settings.files import write_private, write_toml
 from gpuyard_protocol.settings.keys import new_key, write_keystore
 from gpuyard_provider.config import ProviderConfig, ProviderFiles, parse_listen, provider_files
 from gpuyard_provider.gateway.certificate import write_certificate
-from gpuyard_provider.machine import Machine, describe_machine, find_nvidia_gpus
+from gpuyard_provider.host.machine import Machine, describe_machine, free_for_jobs
+from gpuyard_provider.host.nvidia import find_nvidia_gpus
+from gpuyard_provider.runtime.opening import open_runtime
 
 
 @dataclass(frozen=True)
@@ -35,31 +39,40 @@ def initialise(
     market: Config,
     *,
     account: LocalAccount | None = None,
-    listen: str = "0.0.0.0:8443",
+    listen: str | None = None,
     gateway_url: str | None = None,
     cpu_slots: int | None = None,
     use_gpus: bool = True,
-    jobs: dict[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> NewProvider:
-    """Offers every NVIDIA GPU, or one CPU slot if there is none. Keeps a key that is already there."""
+    """Offers every NVIDIA GPU, or one CPU slot if there is none. Keeps a key that is already there.
+
+    `settings` goes over the defaults, table by table.
+    """
     files = provider_files(config_path)
     if files.config.exists():
         raise InputError(f"{files.config} exists already. Edit it, or name another file with --config.")
-    gpus = [device.id for device in find_nvidia_gpus()] if use_gpus else []
-    fields = {
+    listen = listen or "0.0.0.0:8443"
+    gpus = list(find_nvidia_gpus()) if use_gpus else []
+    fields: dict[str, Any] = {
         "rpc": market.need_rpc(),
         "scheduler": market.need_scheduler(),
         "stats": [market.stats] if market.stats else [],
+        "metrics": f"127.0.0.1:{parse_listen(listen)[1] % 65535 + 1}",
         "state": "state" if config_path else str(state_folder().absolute() / "provider"),
         "gateway": {"listen": listen, "url": gateway_url or _own_url(listen)},
         "machine": {"gpus": gpus, "cpu_slots": (0 if gpus else 1) if cpu_slots is None else cpu_slots},
-        "jobs": jobs or {},
+        "jobs": {},
     }
-    try:
-        config = ProviderConfig.model_validate(fields)
-    except ValidationError as error:
-        raise InputError(first_problem(error)) from None
-    machine = describe_machine(config.machine)
+    fields = merged(fields, settings or {})
+    config = _validated(fields)
+    if "network" not in fields["jobs"]:
+        fields["jobs"]["network"] = _safest_useful_network(config)
+    # Written down, so that a job's share does not shrink as the disk fills.
+    free = free_for_jobs(open_runtime(config.jobs), files.records(config))
+    fields["machine"].setdefault("disk", format_size(max(free // 2, 2**30)))
+    config = _validated(fields)
+    machine = describe_machine(config.machine, free)
 
     if not files.keystore.exists():
         _store_key(files, account or new_key())
@@ -68,6 +81,28 @@ def initialise(
         write_certificate(files.certificate)
     write_toml(files.config, config)
     return NewProvider(files, config, address, machine)
+
+
+def merged(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {
+        name: defaults.get(name, {}) | value for name, value in settings.items() if isinstance(value, dict)
+    }
+    return {**defaults, **settings, **tables}
+
+
+def _validated(fields: dict[str, Any]) -> ProviderConfig:
+    try:
+        return ProviderConfig.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(first_problem(error)) from None
+
+
+def _safest_useful_network(config: ProviderConfig) -> str:
+    try:
+        open_runtime(config.jobs.model_copy(update={"network": "internet"})).guard_network(dry_run=True)
+    except Error:
+        return "none"
+    return "internet"
 
 
 def _store_key(files: ProviderFiles, account: LocalAccount) -> None:
@@ -87,7 +122,8 @@ def _own_url(listen: str) -> str:
             ipaddress.ip_address(address.address)
             for name, addresses in psutil.net_if_addrs().items()
             for address in addresses
-            if address.family == socket.AF_INET and not name.startswith(("docker", "br-", "podman", "veth"))
+            if address.family == socket.AF_INET
+            and not name.startswith(("docker", "br-", "podman", "veth", "gy-"))
         ]
         host = str(max(found, key=lambda ip: (ip.is_global, not ip.is_loopback), default="127.0.0.1"))
     return f"https://{f'[{host}]' if ':' in host else host}:{port}"

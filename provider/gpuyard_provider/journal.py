@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,10 @@ _MIGRATIONS = [
         PRIMARY KEY (service, key)
     );
     CREATE TABLE earnings (task INTEGER PRIMARY KEY, paid TEXT);
-    CREATE TABLE cordons (cluster INTEGER PRIMARY KEY, drain INTEGER NOT NULL)
+    CREATE TABLE cordons (cluster INTEGER PRIMARY KEY, drain INTEGER NOT NULL);
+    CREATE TABLE images (id TEXT PRIMARY KEY, used_at REAL NOT NULL);
+    CREATE TABLE starts (count INTEGER NOT NULL);
+    INSERT INTO starts VALUES (0)
     """
 ]
 _RUN = TypeAdapter(Run)
@@ -46,25 +50,36 @@ class QueuedReport:
 
 
 class Journal:
-    """A run is open until it has ended and the chain no longer holds its task."""
+    """A run is open until it has ended and the chain no longer holds its task.
+
+    Only the daemon changes runs, so it keeps the open ones in memory too.
+    """
 
     def __init__(self, state: Path) -> None:
         self._database = Database(state / "journal.sqlite", _MIGRATIONS)
         self._editing = threading.RLock()
 
+    @cached_property
+    def _open(self) -> dict[str, Run]:
+        return {run.key: run for run in self._runs("closed_at IS NULL")}
+
     def add(self, run: Run) -> None:
-        self._database.execute("REPLACE INTO earnings VALUES (?, NULL)", run.task)
-        self._database.execute(
-            "INSERT INTO runs VALUES (?, ?, ?, NULL)", run.key, run.task, _RUN.dump_json(run)
-        )
+        with self._editing:
+            self._database.execute("REPLACE INTO earnings VALUES (?, NULL)", run.task)
+            self._database.execute(
+                "INSERT INTO runs VALUES (?, ?, ?, NULL)", run.key, run.task, _RUN.dump_json(run)
+            )
+            self._open[run.key] = run
 
     def run(self, key: str) -> Run:
-        return self._runs("key = ?", key)[0]
+        return self._open.get(key) or self._runs("key = ?", key)[0]
 
     def change(self, key: str, **fields: Any) -> Run:
         with self._editing:
             run = replace(self.run(key), **fields)
             self._database.execute("UPDATE runs SET run = ? WHERE key = ?", _RUN.dump_json(run), key)
+            if key in self._open:
+                self._open[key] = run
             return run
 
     def give_verdict(self, key: str, verdict: Ending) -> Run:
@@ -74,17 +89,20 @@ class Journal:
             return run if run.verdict else self.change(key, verdict=verdict)
 
     def close_run(self, key: str, now: float) -> None:
-        self._database.execute("UPDATE runs SET closed_at = ? WHERE key = ?", now, key)
+        with self._editing:
+            self._database.execute("UPDATE runs SET closed_at = ? WHERE key = ?", now, key)
+            self._open.pop(key, None)
 
     def open_runs(self) -> list[Run]:
-        return self._runs("closed_at IS NULL")
+        return list(self._open.values())
 
     def reopen(self, keys: Iterable[str]) -> None:
         """A reorg can bring back a task whose run was closed."""
-        for key in keys:
-            self._database.execute(
-                "UPDATE runs SET closed_at = NULL WHERE key = ? AND closed_at NOT NULL", key
-            )
+        for key in [key for key in keys if key not in self._open]:
+            with self._editing:
+                for run in self._runs("key = ?", key):
+                    self._database.execute("UPDATE runs SET closed_at = NULL WHERE key = ?", key)
+                    self._open[key] = run
 
     def runs_of_task(self, task: int) -> list[Run]:
         """The newest first."""
@@ -116,6 +134,25 @@ class Journal:
 
     def uncordon(self, cluster: int) -> None:
         self._database.execute("DELETE FROM cordons WHERE cluster = ?", cluster)
+
+    def note_image(self, image_id: str, now: float, *, pulled: bool) -> None:
+        """Notes a use. Only an image that a job's pull brought into the engine is ours to remove."""
+        if pulled:
+            self._database.execute("REPLACE INTO images VALUES (?, ?)", image_id, now)
+        else:
+            statement = "UPDATE images SET used_at = ?1 WHERE id = ?2 AND used_at < ?1 - 1"
+            self._database.execute(statement, now, image_id)
+
+    def pulled_images(self) -> list[str]:
+        """The longest unused first."""
+        return [row["id"] for row in self._database.execute("SELECT id FROM images ORDER BY used_at")]
+
+    def forget_image(self, image_id: str) -> None:
+        self._database.execute("DELETE FROM images WHERE id = ?", image_id)
+
+    def count_start(self) -> int:
+        self._database.execute("UPDATE starts SET count = count + 1")
+        return int(self._database.execute("SELECT count FROM starts")[0]["count"])
 
     def queue_report(self, service: str, key: str, body: bytes) -> None:
         self._database.execute(

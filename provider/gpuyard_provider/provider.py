@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 
@@ -13,13 +14,14 @@ from gpuyard_protocol.chain.sender import Sender
 from gpuyard_protocol.errors import Error, NotFoundError
 from gpuyard_protocol.model.events import Event
 from gpuyard_protocol.model.types import Cluster, ClusterMode, Profile
-from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.config import provider_files
 from gpuyard_provider.gateway.certificate import certificate_hash
+from gpuyard_provider.host.checks import GWEI, check_gas
+from gpuyard_provider.host.machine import Machine, machine_of
 from gpuyard_provider.journal import Journal
-from gpuyard_provider.runtime.docker import DockerRuntime
-from gpuyard_provider.runtime.docker_sandbox import Sandbox
+from gpuyard_provider.market.heads import Pushes
 from gpuyard_provider.runtime.interface import Runtime
+from gpuyard_provider.runtime.opening import open_runtime
 
 _BATCH = 20
 
@@ -30,10 +32,10 @@ class Provider:
         self.config = self.files.read_config()
         self.account = self.files.read_key()
         self.address: str = self.account.address
-        self.reader = Reader(Node(self.config.rpc), self.config.scheduler)
-        # Beside the config, so that the daemon and the owner's commands share it under any user or home.
-        records = self.files.config.parent / Path(self.config.state).expanduser()
-        self.sender = Sender(self.reader.node, self.account, records)
+        self.pushes = Pushes()
+        self.reader = Reader(Node(self.config.rpc, self.pushes), self.config.scheduler)
+        records = self.files.records(self.config)
+        self.sender = Sender(self.reader.node, self.account, records, int(self.config.max_gas_gwei * GWEI))
         self.calls = Calls(self.config.scheduler)
         self.funds = Funds(self.reader, self.sender)
         # Task numbers mean something only in one market, so each market and key has its own records.
@@ -42,9 +44,16 @@ class Provider:
         self.state = records / self.owner
         self.journal = Journal(self.state)
 
+    @cached_property
     def runtime(self) -> Runtime:
-        jobs = self.config.jobs
-        return DockerRuntime(jobs.engine, self.owner, Sandbox(jobs.network, parse_size(jobs.log_limit)))
+        return open_runtime(self.config.jobs, self.owner)
+
+    @cached_property
+    def machine(self) -> Machine:
+        return machine_of(self.config, self.runtime, self.state)
+
+    def check_gas(self, clusters: float, *, besides: int = 0) -> str:
+        return check_gas(self.reader.node, self.sender, self.config.max_gas_gwei, clusters, besides)
 
     def clusters(self, indexes: Collection[int] = ()) -> list[Cluster]:
         """Those of its listed clusters that have these indexes, or all."""

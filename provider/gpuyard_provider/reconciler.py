@@ -1,187 +1,133 @@
 """One cycle of the daemon: observe, plan, act."""
 
-import logging
 import time
-from concurrent.futures import Future
-from functools import partial
 
-from gpuyard_protocol.errors import ChainError, NotFoundError
-from gpuyard_protocol.model.events import TaskEnded, TaskRetried
-from gpuyard_protocol.model.types import Ending, Reason
-from gpuyard_protocol.model.units import parse_duration
-from gpuyard_provider.background import in_background
-from gpuyard_provider.dispatcher import Dispatcher
+from gpuyard_protocol.errors import ChainError, Error, NotFoundError
+from gpuyard_protocol.model.events import Event, TaskEnded, TaskRetried
+from gpuyard_protocol.model.types import Task
+from gpuyard_provider.market.dispatcher import Dispatcher
+from gpuyard_provider.market.scout import Scout
+from gpuyard_provider.market.watcher import Watcher
 from gpuyard_provider.notices import Notices
-from gpuyard_provider.plan import (
-    Begin,
-    ChainAction,
-    Close,
-    LocalAction,
-    Observation,
-    Remove,
-    Resume,
-    StayPaused,
-    Stop,
-    plan,
-)
-from gpuyard_provider.reporter import Reporter
-from gpuyard_provider.run_files import RunFiles
-from gpuyard_provider.runs import run_key
-from gpuyard_provider.runtime.interface import EngineError
-from gpuyard_provider.scout import Leads, Scout
-from gpuyard_provider.watcher import Watcher
-from gpuyard_provider.worker import Worker, Workshop
+from gpuyard_provider.plan import plan
+from gpuyard_provider.plan.actions import Action, ChainAction, LocalAction, StayPaused
+from gpuyard_provider.plan.clusters import seek_work, seeking_work
+from gpuyard_provider.plan.observation import Observation
+from gpuyard_provider.provider import Provider
+from gpuyard_provider.work.crew import Crew
+from gpuyard_provider.work.warden import Warden
+from gpuyard_provider.work.workshop import Workshop
 
-log = logging.getLogger(__name__)
-
-_SURVEY_SECONDS = 5
-_RETRY_PAUSE = 60
+_RETRY_PAUSE = 20
 
 
 class Reconciler:
+    """`seen` is the last observation, and `settled_at` the last block at which it called for nothing."""
+
     def __init__(
         self,
+        provider: Provider,
         shop: Workshop,
         watcher: Watcher,
-        scout: Scout,
-        dispatcher: Dispatcher,
-        reporter: Reporter,
+        crew: Crew,
+        warden: Warden,
         notices: Notices,
     ) -> None:
+        self.dispatcher = Dispatcher(provider.sender, provider.calls, notices)
+        self.settled_at: int | None = None
+        self._provider = provider
         self._shop = shop
-        self._journal = shop.journal
         self._watcher = watcher
-        self._scout = scout
-        self._leads = Leads()
-        self._dispatcher = dispatcher
-        self._reporter = reporter
+        self._crew = crew
+        self._warden = warden
         self._notices = notices
-        self._workers: dict[str, Worker] = {}
-        self._threads: dict[str, Future[None]] = {}
-        self._in_engine: set[str] = set()
-        self._engine_trouble: str | None = None
-        self._surveyed_at = float("-inf")
-        self._rest_until = 0.0
+        self._scout = Scout(provider.reader, provider.address, shop.jobs)
+        self.seen = self._observe(stopping=False)
 
     def cycle(self, *, stopping: bool = False) -> bool:
         """Returns whether the chain has heard all that we have to say."""
         try:
-            self._dispatcher.collect()
             self._follow_chain()
-            chain_is_up = True
-        except ChainError as error:
-            # Limits and clean-up go on by the last state that we read.
-            self._notices.warn(str(error))
-            chain_is_up = False
-        actions = plan(self._observe(stopping, blind=not chain_is_up))
+        except Error as error:
+            self._notices.warn(str(error))  # Limits and clean-up go on by the last state that we read.
+        self.seen = self._observe(stopping)
+        actions = plan(self.seen)
         for action in actions:
             if isinstance(action, LocalAction):
-                self._perform(action)
-        ready = chain_is_up and self._dispatcher.is_ready(self._watcher.head.number)
-        if ready:
-            self._dispatcher.send([action for action in actions if isinstance(action, ChainAction)])
-        self._leads = Leads()
-        if ready and not stopping and self._dispatcher.is_ready(self._watcher.head.number):
-            self._look_for_work()  # Last, as work in hand must not wait for it.
-        return ready and not actions
+                try:
+                    self._crew.perform(action)
+                except Error as error:
+                    self._notices.warn(str(error))
+        if self._watcher.blind or not self.dispatcher.is_ready(self._watcher.head.number):
+            return False
+        self._send(actions)
+        if not stopping and self.dispatcher.is_ready(self._watcher.head.number):
+            self._send(self._look_for_work())  # Last, as work in hand must not wait for it.
+        if settled := all(isinstance(action, StayPaused) for action in actions):
+            self.settled_at = self._watcher.head.number
+        return settled
 
     def _follow_chain(self) -> None:
         held = {task.index: task for task in self._watcher.holdings.tasks.values()}
-        attempts = {task.job: task.attempt for task in held.values()}
         events = self._watcher.refresh()
         self._scout.note(events)
-        for event in events or ():
+        self._shop.specs.note(events or ())
+        self._learn_from(events or [], held)
+        self.dispatcher.collect(self._watcher.head, forked=events is None)
+
+    def _learn_from(self, events: list[Event], held: dict[int, Task]) -> None:
+        attempts = {task.job: task.attempt for task in held.values()}
+        for event in events:
             if isinstance(event, TaskEnded) and event.task in held:
-                self._journal.record_pay(event.task, event.paid)
+                self._shop.journal.record_pay(event.task, event.paid)
             elif isinstance(event, TaskRetried) and event.job in attempts:
                 # What made us fail it may last a while, and must not use up the job's retries.
-                self._scout.postpone(event.task, _RETRY_PAUSE * attempts[event.job])
+                self._scout.postpone(event.task, _RETRY_PAUSE * attempts[event.job] ** 2)
 
-    def _look_for_work(self) -> None:
-        watcher = self._watcher
+    def _send(self, actions: list[Action]) -> None:
+        sent = self.dispatcher.sent
+        self.dispatcher.send([action for action in actions if isinstance(action, ChainAction)])
+        if self.dispatcher.sent > sent:
+            self._shop.caretaker.health.look_soon("gas")
+            if self._provider.reader.node.mines_on_demand:
+                self._watcher.heads.hurry()
+
+    def _look_for_work(self) -> list[Action]:
         try:
-            self._leads = self._scout.leads(watcher.holdings.clusters, watcher.head.number, watcher.now())
+            leads = self._scout.leads(seeking_work(self.seen), self._watcher.head.number, self._watcher.now())
         except (ChainError, NotFoundError) as error:
             self._scout.note(None)
             self._notices.warn(str(error))
+            return []
+        return list(seek_work(self.seen, leads))
 
-    def _observe(self, stopping: bool, blind: bool) -> Observation:
-        self._reap()
-        if time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
-            self._survey()
-        holdings = self._watcher.holdings
-        self._journal.reopen(run_key(task) for task in holdings.tasks.values())
-        runs = self._journal.open_runs()
-        for run in runs:
-            if run.ending and _blames_the_machine(run.ending):
-                rest = parse_duration(self._shop.jobs.rest_after_failure)
-                self._rest_until = max(self._rest_until, run.ended_at + rest)
-        resting = "the machine rests after a failure" if time.time() < self._rest_until else None
+    def _observe(self, stopping: bool) -> Observation:
+        journal, caretaker, config = self._shop.journal, self._shop.caretaker, self._provider.config
+        working, holdings = self._crew.working(), self._watcher.holdings
+        self._crew.in_engine |= caretaker.take_survey()
+        journal.reopen(holdings.by_key)
+        troubles = caretaker.health.troubles()
+        if why := caretaker.busyness.why or (
+            self._crew.is_resting and "the machine rests after failing two jobs"
+        ):
+            troubles.setdefault(None, why)
         return Observation(
             holdings=holdings,
-            runs=tuple(runs),
+            runs=tuple(journal.open_runs()),
             devices=self._shop.machine.devices,
             chain_time=self._watcher.now(),
             wall_time=time.time(),
-            rules=self._shop.reader.rules,
-            leads=self._leads,
-            working=frozenset(self._threads),
-            in_engine=frozenset(self._in_engine),
-            cordons=self._journal.cordons(),
-            trouble=self._engine_trouble or resting,
-            blind=blind,
+            rules=self._provider.reader.rules,
+            jobs=config.jobs,
+            shapes=config.machine.shapes,
+            working=working,
+            in_engine=frozenset(self._crew.in_engine),
+            halts=self._warden.halts,
+            cordons=journal.cordons(),
+            troubles=troubles,
+            examined=caretaker.health.examined,
+            giving_way=bool(caretaker.busyness.why) and config.busy.action == "hand_back",
+            unsettled=self._watcher.unsettled,
+            blind=self._watcher.blind,
             stopping=stopping,
         )
-
-    def _reap(self) -> None:
-        for key, thread in list(self._threads.items()):
-            if thread.done():
-                del self._threads[key]
-                self._workers.pop(key, None)
-                if error := thread.exception():
-                    self._notices.warn(f"Run {key} was held up: {error}")
-
-    def _survey(self) -> None:
-        self._surveyed_at = time.monotonic()
-        try:
-            self._in_engine, self._engine_trouble = self._shop.runtime.runs(), None
-        except EngineError as error:
-            self._engine_trouble = str(error)
-        for key in self._journal.closed_before(time.time() - parse_duration(self._shop.jobs.keep_results)):
-            RunFiles.of(self._shop.state, key).remove()
-            self._journal.forget(key)
-
-    def _perform(self, action: LocalAction) -> None:
-        match action:
-            case Begin(run):
-                self._journal.add(run)
-                log.info(
-                    "Task %d: assigned to cluster %d, to run %s.", run.task, run.cluster, run.train_image
-                )
-                self._work_on(run.key)
-            case Resume(key):
-                self._work_on(key)
-            case Stop(key, verdict):
-                self._journal.give_verdict(key, verdict)
-                if worker := self._workers.get(key):
-                    worker.stop()
-            case Remove(key):
-                self._in_engine.discard(key)
-                self._threads[key] = in_background(partial(self._shop.runtime.remove, key), f"remove {key}")
-            case StayPaused(cluster, why):
-                self._notices.warn(f"Cluster {cluster} stays paused: {why.rstrip('.')}.", every=3600)
-            case Close(run):
-                self._reporter.queue(run)
-                self._journal.close_run(run.key, time.time())
-
-    def _work_on(self, key: str) -> None:
-        self._workers[key] = worker = Worker(self._shop, key)
-        self._threads[key] = in_background(worker.work, key)
-        self._in_engine.add(key)
-
-
-def _blames_the_machine(ending: Ending) -> bool:
-    """Any client can name a registry that does not answer, so a failed pull is no reason to rest."""
-    return ending.reason is Reason.PROVIDER_FAILED and not (ending.cause or "").startswith(
-        ("pull_", "taken_")
-    )

@@ -3,27 +3,35 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.errors import InputError, InsufficientFundsError
 from gpuyard_protocol.model.events import RegisterCluster
 from gpuyard_protocol.model.gpus import format_gpu, gpu_name, parse_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
-from gpuyard_provider.machine import describe_machine
 from gpuyard_provider.provider import Provider
 
 
 def unlisted_clusters(provider: Provider, gpu: str | None, count: int | None) -> list[GpuClass]:
-    """The clusters to list. By default there is one for each GPU that no cluster has yet."""
-    present = Counter(device.gpu_id for device in describe_machine(provider.config.machine).devices)
+    """The clusters to list. By default they cover the unlisted GPUs, in each of `machine.shapes`."""
+    present = Counter(device.gpu_id for device in provider.machine.devices)
+    sizes, listed = provider.config.machine.shapes, [cluster.gpu_class for cluster in provider.clusters()]
     unlisted = present.copy()
-    for cluster in provider.clusters():
-        if cluster.gpu_class.size <= unlisted[cluster.gpu_class.gpu_id]:
-            unlisted[cluster.gpu_class.gpu_id] -= cluster.gpu_class.size
-    shapes = [GpuClass(model, 1) for model in present] if gpu is None else parse_gpu(gpu)
-    possible = [shape for shape in shapes for _ in range(unlisted[shape.gpu_id] // shape.size)]
+    for shape in listed:
+        if shape.size <= unlisted[shape.gpu_id]:
+            unlisted[shape.gpu_id] -= shape.size
+
+    def room_for(shape: GpuClass) -> int:
+        if len(set(sizes)) > 1 and shape.size in sizes:
+            return present[shape.gpu_id] // shape.size - listed.count(shape)
+        return unlisted[shape.gpu_id] // shape.size
+
+    by_default = [GpuClass(model, size) for model in present for size in dict.fromkeys(sizes or [1])]
+    shapes = by_default if gpu is None else parse_gpu(gpu)
+    possible = [shape for shape in shapes for _ in range(room_for(shape))]
     if len(possible) < (count or (0 if gpu is None else 1)):
         has = ", ".join(f"{unlisted[model]} {gpu_name(model)}" for model in present)
+        wanted = format_gpu(shapes[0]) if shapes else "clusters"
         raise InputError(
-            f"No room for {count or 1} more of {format_gpu(shapes[0])}. Not yet listed here: {has}."
+            f"No room for {count or 1} more of {wanted}. Not yet listed here: {has or 'nothing'}."
         )
     return possible[:count]
 
@@ -34,12 +42,26 @@ def stake_to_lock(provider: Provider, new_clusters: int) -> int:
     return stake * new_clusters + sum(stake - cluster.stake for cluster in provider.clusters())
 
 
-def register(provider: Provider, classes: list[GpuClass], price: int, longest_task: int) -> list[Cluster]:
+def require_funds(provider: Provider, new_clusters: int, stake: int) -> None:
+    """Raises unless the wallet can list these clusters and still has the daemon's reserve of gas."""
+    reader, lacking = provider.reader, max(stake - provider.funds.in_market(), 0)
+    if reader.rules.token and (short := lacking - provider.funds.in_wallet()) > 0:
+        raise InsufficientFundsError(
+            f"Send {reader.currency.format(short)} for the stake to {provider.address}."
+        )
+    # Listing a cluster costs about as much gas as its reserve holds.
+    provider.check_gas(
+        len(provider.clusters()) + 2 * new_clusters + 1, besides=0 if reader.rules.token else lacking
+    )
+
+
+def register(provider: Provider, offers: Sequence[tuple[GpuClass, int]], longest_task: int) -> list[Cluster]:
     """Lists them paused. The daemon opens them, so none gets a task while nobody is there to run it."""
-    provider.runtime().check()
     provider.publish_profile()
-    provider.funds.top_up(stake_to_lock(provider, len(classes)))
-    calls = [provider.calls.list_cluster(shape, price, longest_task, open_now=False) for shape in classes]
+    provider.funds.top_up(stake_to_lock(provider, len(offers)))
+    calls = [
+        provider.calls.list_cluster(shape, price, longest_task, open_now=False) for shape, price in offers
+    ]
     events = provider.transact_all(calls)
     return provider.reader.clusters(event.cluster for event in events if isinstance(event, RegisterCluster))
 

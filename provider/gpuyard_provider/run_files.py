@@ -7,6 +7,9 @@ from pathlib import Path
 
 from gpuyard_protocol.model.text import printable
 
+# About what the engine stores beside each line. Without it, empty lines would be a free flood.
+LINE_COST = 64
+
 
 @dataclass(frozen=True)
 class RunFiles:
@@ -42,19 +45,24 @@ class RunFiles:
             opening = b"" if log.read(1) in (b"", b"\n") else b"\n"
             log.write(opening + f"gpuyard: {printable(message)}\n".encode(errors="replace"))
 
-    def copy_output(self, chunks: Iterable[bytes], offset: int, limit: int) -> None:
+    def log_tail(self, most: int) -> bytes:
+        return self.read_log(max(self.log_size() - most, 0), most)
+
+    def copy_output(self, chunks: Iterable[bytes], offset: int, limit: int) -> bool:
         """Appends a container's output, which starts at `offset`, less what an earlier daemon had copied.
 
-        Returns early once the log has `limit` bytes.
+        Returns False as soon as the log is over its limit.
         """
-        size = self.log_size()
-        skip = size - offset
+        skip, room = self.log_size() - offset, limit - offset
         with self.log.open("ab", buffering=0) as log:
             for chunk in chunks:
-                size += log.write(chunk[skip:][: max(limit - size, 0)])
+                if skip < len(chunk):
+                    log.write(chunk[skip : max(room, skip)])
                 skip = max(skip - len(chunk), 0)
-                if size >= limit:
-                    return
+                room -= len(chunk) + LINE_COST * chunk.count(b"\n")
+                if room < 0:
+                    return False
+        return True
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -31,23 +31,29 @@ class Run:
     train_image: str
     devices: tuple[str, ...]
     began_at: float
+    block: int = 0  # Where we first saw it. A node that is behind that block cannot say that it is gone.
     phase: Phase = Phase.PULL
     launched: bool = False  # The phase's container may have started, so it must never be made again.
     signalled: bool = False  # We told that container to stop, so its exit code says nothing.
     log_offset: int = 0  # Where that container's output starts in the run's log.
     spec: str | None = None
     framework: str | None = None
+    image_ids: tuple[str, ...] = ()
     phase_began_at: float = 0
     phase_seconds: dict[str, float] = field(default_factory=dict)
     verdict: Ending | None = None  # How the run will end, once its container has stopped and is packed.
     ending: Ending | None = None
     ended_at: float = 0
 
+    @property
+    def holds_devices(self) -> bool:
+        return not self.ending and self.phase is not Phase.PACK
+
     @classmethod
-    def of(cls, task: Task, cluster: int, devices: tuple[str, ...], now: float) -> "Run":
+    def of(cls, task: Task, cluster: int, devices: tuple[str, ...], now: float, block: int = 0) -> "Run":
         images = (task.data_image, task.train_image)
         identity = (run_key(task), task.index, task.job, task.attempt, task.fingerprint, task.client, cluster)
-        return cls(*identity, *images, devices, began_at=now, phase_began_at=now)
+        return cls(*identity, *images, devices, began_at=now, block=block, phase_began_at=now)
 
 
 class RunError(Exception):

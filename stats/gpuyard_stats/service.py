@@ -18,7 +18,7 @@ from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.errors import Error, InputError
 from gpuyard_protocol.model.addresses import parse_address
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.config import parse_url
+from gpuyard_protocol.settings.config import parse_rpc_url
 from gpuyard_stats.api import create_app
 from gpuyard_stats.database import Database
 from gpuyard_stats.indexer import Indexer
@@ -36,7 +36,7 @@ def serve(
         raise InputError(f"The poll interval is {poll_seconds:g}. Give a number of seconds above zero.")
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        node = stack.enter_context(closing(Node(parse_url(rpc))))
+        node = stack.enter_context(closing(Node(parse_rpc_url(rpc))))
         reader = Reader(node, parse_address(scheduler))
         chain = node.chain_name
         store = Store(stack.enter_context(closing(Database(database))), chain, reader.market.scheduler)

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,7 @@ from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.registry import start_registry
 from support.chain import Chain
 from support.commands import Said, settings
+from support.podman import podman_service
 from support.yard import Engine, Yard, key_of
 
 
@@ -68,3 +70,9 @@ def cli(chain, monkeypatch, capsys, tmp_path):
         return Said(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def podman(shared_engine):
+    with podman_service(shared_engine.registry) as host:
+        yield replace(shared_engine, host=host)

@@ -20,9 +20,9 @@ class Said:
         return json.loads(self.out)
 
 
-def run_command(*arguments, env=None, **options):
+def run_command(*arguments, env=None, prefix=(), **options):
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
+        [*prefix, *COMMAND, *map(str, arguments)],
         env=os.environ | (env or {}),
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -1,17 +1,23 @@
 """A fresh market with real daemons on the tests' shared engine."""
 
 import os
+import re
 import signal
 from dataclasses import dataclass
 from pathlib import Path
 
 import docker
+import httpx
 
 import gpuyard
+from gpuyard_devnet import oci
 from gpuyard_devnet.footprint import Footprint
+from gpuyard_devnet.layers import shell_layer
 from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.providers import add_provider, start_daemon, wait_until_open
 from gpuyard_protocol.settings.config import Config
+from gpuyard_provider.config import provider_files
+from gpuyard_provider.provider import Provider
 from support.waiting import eventually
 
 
@@ -24,6 +30,11 @@ class Engine:
     @property
     def api(self):
         return docker.APIClient(self.host)
+
+    def push(self, name, *layers, **settings):
+        """A busybox with these further layers and image settings. Only the registry gets it."""
+        settings = {"Env": ["PATH=/bin"], "Cmd": ["true"]} | settings
+        return oci.push(self.registry, f"gpuyard/{name}", [shell_layer(), *layers], settings)
 
 
 class Daemon:
@@ -38,6 +49,14 @@ class Daemon:
     @property
     def log(self):
         return self._yard.processes.log_path(self._name).read_text()
+
+    @property
+    def metrics(self):
+        text = httpx.get(f"http://{provider_files(self.config).read_config().metrics}/metrics").text
+        return {name: float(value) for name, value in re.findall(r"^([^#]\S+) (\S+)$", text, re.MULTILINE)}
+
+    def all_are(self, mode):
+        return eventually(lambda: {cluster.mode for cluster in self.clusters} == {mode})
 
     def kill(self):
         os.kill(self.pid, signal.SIGKILL)
@@ -62,13 +81,22 @@ class Yard:
         )
         self._daemons = 0
 
-    def add_daemon(self, *, rpc=None, **options):
+    def add_daemon(self, *, clusters=1, price=0, opens=True, **settings):
+        """`settings` are those of provider.toml."""
         name = f"provider-{self._daemons}"
         self._daemons += 1
-        config = self.config.model_copy(update={"rpc": rpc or self.config.rpc})
-        started = add_provider(self.processes, name, config, self.engine.host, **options)
-        wait_until_open(self.processes, name, self.config, started.address)
+        options = {"clusters": clusters, "price": price, "check_image": self.engine.images["train"]}
+        started = add_provider(
+            self.processes, name, self.config, self.engine.host, settings=settings, **options
+        )
+        if opens:
+            wait_until_open(self.processes, name, self.config, started.address)
         return Daemon(self, name, started)
+
+    def note_owner(self, config):
+        """Has `close` clear away the containers of a provider that was set up by hand."""
+        with Provider(config) as provider:
+            Footprint.read(self.processes.folder).with_owner(provider.owner).write(self.processes.folder)
 
     def submit(self, command, **request):
         return self.market.submit(

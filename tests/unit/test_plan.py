@@ -1,8 +1,11 @@
 from dataclasses import replace
 
-from gpuyard_protocol.model.types import ClusterMode, Ending, Reason, Status, Update
-from gpuyard_provider.plan import (
-    LIMIT_SLACK,
+import pytest
+
+from gpuyard_protocol.model.types import ClusterMode, Ending, Reason, Rules, Status, Update
+from gpuyard_provider.config import JobsConfig
+from gpuyard_provider.plan import plan
+from gpuyard_provider.plan.actions import (
     Begin,
     Claim,
     Close,
@@ -12,11 +15,12 @@ from gpuyard_provider.plan import (
     SetMode,
     StayPaused,
     Stop,
-    plan,
 )
+from gpuyard_provider.plan.clusters import seek_work
+from gpuyard_provider.plan.observation import Leads
+from gpuyard_provider.plan.runs import LIMIT_SLACK
 from gpuyard_provider.runs import Phase
-from gpuyard_provider.scout import Leads
-from support.snapshots import START, cluster, observation, run_of, task
+from support.snapshots import CLIENT, H200, PROVIDER, START, cluster, observation, run_of, task
 
 FINISHED = Ending(Reason.FINISHED)
 
@@ -47,7 +51,7 @@ def test_a_cluster_with_no_gpu_behind_it_is_paused_and_its_task_declined():
 def test_a_paused_cluster_opens_unless_something_holds_it():
     paused = [cluster(0, mode=ClusterMode.PAUSED)]
     assert plan(observation(paused)) == [SetMode(0, ClusterMode.OPEN)]
-    for hold in ({"cordons": {0: False}}, {"trouble": "no engine"}, {"stopping": True}):
+    for hold in ({"cordons": {0: False}}, {"troubles": {None: "no engine"}}, {"stopping": True}):
         assert all(isinstance(action, StayPaused) for action in plan(observation(paused, **hold)))
 
 
@@ -111,9 +115,9 @@ def test_a_job_that_was_stopped_for_a_cancel_that_a_reorg_undid_is_handed_back()
 
 def test_idle_clusters_take_one_lead_each_and_waiting_tasks_come_first():
     leads = Leads({index: [7, 9] for index in range(4)}, {index: [3] for index in range(4)})
-    seen = observation([cluster(index) for index in range(4)], gpus=4, leads=leads)
-    assert plan(seen) == [Claim(7, 0), Claim(9, 1), Expire(3)]
-    assert all(isinstance(action, SetMode) for action in plan(replace(seen, trouble="no engine")))
+    seen = observation([cluster(index) for index in range(4)], gpus=4)
+    assert list(seek_work(seen, leads)) == [Claim(7, 0), Claim(9, 1), Expire(3)]
+    assert list(seek_work(replace(seen, troubles={None: "no engine"}), leads)) == []
 
 
 def test_a_cancel_after_the_limit_does_not_move_the_moment_to_hurry():
@@ -126,6 +130,72 @@ def test_a_cancel_after_the_limit_does_not_move_the_moment_to_hurry():
 
 def test_a_busy_cluster_expires_but_does_not_claim():
     held = task(5, 0)
-    assert plan(observation([cluster(0)], [held], [run_of(held)], leads=Leads({0: [7]}, {0: [3]}))) == [
-        Expire(3)
-    ]
+    seen = observation([cluster(0)], [held], [run_of(held)])
+    assert list(seek_work(seen, Leads({0: [7]}, {0: [3]}))) == [Expire(3)]
+
+
+def test_no_cluster_opens_or_pauses_before_the_first_checks():
+    clusters = [cluster(0), cluster(1, mode=ClusterMode.PAUSED)]
+    assert plan(observation(clusters, gpus=2, examined=False)) == []
+
+
+def test_a_task_on_a_gpu_that_failed_its_check_is_not_started():
+    begin, pause = plan(observation([cluster(0)], [task(5, 0)], troubles={H200: "CUDA fails"}))
+    assert (begin.run.verdict, pause.why) == (Ending(Reason.PROVIDER_FAILED, "gpu_failed"), "CUDA fails")
+
+
+def test_a_balance_that_mends_one_stake_opens_one_cluster():
+    seen = observation(
+        [cluster(i, mode=ClusterMode.PAUSED, stake=7) for i in range(2)], gpus=2, rules=Rules(stake=10)
+    )
+    actions = plan(replace(seen, holdings=replace(seen.holdings, balance=5)))
+    assert [type(action) for action in actions] == [SetMode, StayPaused]
+
+
+def test_shapes_over_the_same_gpus_stay_paused_and_claim_the_oldest_that_fit():
+    sizes = [1, 1, 1, 1, 2, 2, 4]
+    clusters = [cluster(index, size, mode=ClusterMode.PAUSED) for index, size in enumerate(sizes)]
+    by_size = {4: [10], 2: [11, 14], 1: [12, 13]}
+    leads = Leads({index: by_size[size] for index, size in enumerate(sizes)})
+    seen = observation(clusters, gpus=4, shapes=(1, 2, 4))
+    assert (plan(seen), list(seek_work(seen, leads))) == ([], [Claim(10, 6)])
+    one_rented = observation(clusters, [task(5, 0)], gpus=4, shapes=(1, 2, 4))
+    assert list(seek_work(one_rented, leads)) == [Claim(11, 4), Claim(12, 1)]
+    [pause] = plan(observation([cluster(0), *clusters[1:]], gpus=4, shapes=(1, 2, 4)))
+    assert (pause.cluster, pause.mode) == (0, ClusterMode.PAUSED)
+
+
+def test_a_run_outlasts_a_lagging_node_and_the_first_moments_of_a_reorg():
+    run = run_of(task(5, 0), block=50)
+
+    def stops(block, **fields):
+        seen = observation([cluster(0)], [], [run], **fields)
+        return [
+            action.verdict.cause
+            for action in plan(replace(seen, holdings=replace(seen.holdings, block=block)))
+        ]
+
+    assert (stops(49), stops(50, unsettled=True), stops(50)) == ([], [], ["taken_away"])
+
+
+def test_a_busy_owner_gets_the_running_task_back_only_by_choice():
+    held = task(5, 0, status=Status.TRAINING)
+    seen = observation([cluster(0)], [held], [run_of(held)], troubles={None: "busy"})
+    assert plan(seen) == [SetMode(0, ClusterMode.PAUSED, "busy")]
+    assert plan(replace(seen, giving_way=True))[0].verdict == Ending(Reason.HANDED_BACK, "owner_busy")
+
+
+@pytest.mark.parametrize(
+    ("rules", "image", "cause"),
+    [
+        ({"deny_clients": CLIENT}, "train", "client_not_allowed"),
+        ({"allow_clients": PROVIDER}, "train", "client_not_allowed"),
+        ({"allow_clients": CLIENT, "allow_images": "docker.io/library/*"}, "train:1", None),
+        ({"allow_images": "ghcr.io/lab/*"}, "ghcr.io.evil.example/lab/x", "image_not_allowed"),
+        ({"allow_images": "ghcr.io/lab/*"}, "--help", "image_not_allowed"),
+        ({"deny_images": "docker.io/miner/x"}, "Index.Docker.io/miner/x:2", "image_not_allowed"),
+    ],
+)
+def test_the_owner_chooses_clients_and_images(rules, image, cause):
+    [begin] = plan(observation([cluster(0)], [task(5, 0, train_image=image)], jobs=JobsConfig(**rules)))
+    assert begin.run.verdict == (cause and Ending(Reason.DECLINED, cause))

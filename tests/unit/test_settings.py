@@ -57,7 +57,7 @@ def test_the_file_is_read_however_it_was_saved(saved):
         (b"version = 2\nnew = 1", "from a newer gpuyard"),
         (b'version = "1"', "without quotes"),
         (b'rpc = "a"\nRPC = "b"', "'rpc' twice"),
-        (b'rpc = "wss://a.example"', "rpc: This is not an HTTP URL"),
+        (b'rpc = "ftp://a.example"', "rpc: This is not an HTTP URL"),
         (b"\n# caf\xe9", "line 2: the text is not UTF-8"),
         ("\nversion =\u00a01".encode(), "line 2.*no-break space"),
         ("rpc = \u201chttp://a.example\u201d".encode(), "quotation mark"),

@@ -18,13 +18,13 @@ def join(
     """Use a market from now on."""
     from gpuyard_protocol.chain.node import Node
     from gpuyard_protocol.chain.reader import Reader
-    from gpuyard_protocol.settings.config import Config, config_path, load_config, parse_url
+    from gpuyard_protocol.settings.config import Config, config_path, load_config, parse_rpc_url
     from gpuyard_protocol.settings.files import read_toml, write_private, write_toml
 
     market, path = read_toml(market_file, Config), config_path()
     if market.scheduler is None:
         raise InputError(f"{market_file} names no scheduler, so it is not a market file.")
-    rpc = parse_url(rpc) if rpc else market.rpc or load_config().rpc
+    rpc = parse_rpc_url(rpc) if rpc else market.rpc or load_config().rpc
     if rpc is None:
         raise InputError(f"{market_file} names no node. Give one of the market's chain with --rpc.")
     with closing(Node(rpc)) as node:

@@ -6,7 +6,7 @@ import typer
 
 from gpuyard_cli.groups import group
 from gpuyard_cli.options import Where, in_market
-from gpuyard_cli.terminal import start_service_log
+from gpuyard_cli.service_log import start_service_log
 
 
 @in_market

@@ -4,13 +4,25 @@ from gpuyard_protocol.model.types import Block
 
 
 class ChainClock:
-    """The time that a block made now would have. Deadlines are in it, and a quiet chain makes no blocks."""
+    """The time that a block made now would have. Deadlines are in it, and a quiet chain makes no blocks.
 
-    def __init__(self) -> None:
+    This machine's own clock may be wrong, so it counts only until a block is seen to arrive.
+    """
+
+    def __init__(self, patience: float = 0) -> None:
+        """For `patience` seconds it waits for that block, and goes by the first one alone."""
+        self.skew: float | None = None  # How far this machine's clock was ahead when the last block arrived.
         self._newest: Block | None = None
-        self._seen_at = 0.0
+        self._offset = float("-inf")
+        self._wait_until = time.monotonic() + patience
 
     def now(self, head: Block) -> int:
-        if head != self._newest:
-            self._newest, self._seen_at = head, time.monotonic()
-        return int(max(time.time(), head.timestamp + time.monotonic() - self._seen_at))
+        moment = time.monotonic()
+        if self._newest not in (None, head):
+            self.skew = time.time() - head.timestamp
+        self._newest = head
+        self._offset = max(self._offset, head.timestamp - moment)
+        by_blocks = moment + self._offset
+        return int(
+            max(by_blocks, time.time()) if self.skew is None and moment >= self._wait_until else by_blocks
+        )

@@ -1,11 +1,14 @@
 """The chain itself, whatever contract is on it: blocks, balances, calls and logs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any
 
+from eth_utils.crypto import keccak
+
 from gpuyard_protocol.chain.reverts import revert_error
-from gpuyard_protocol.chain.rpc import NodeError, Rpc
+from gpuyard_protocol.chain.rpc import NodeError, NotANodeError, Rpc
+from gpuyard_protocol.chain.transports import HeadListener
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.model.types import Block
 
@@ -16,9 +19,24 @@ def block_tag(number: int | None) -> str:
     return "latest" if number is None else hex(number)
 
 
+def to_block(raw: dict[str, Any]) -> Block:
+    try:
+        bloom = raw.get("logsBloom") or ""
+        place = int(raw["number"], 16), raw["hash"], raw["parentHash"], int(raw["timestamp"], 16)
+        return Block(*place, int(bloom, 16)) if len(bloom) == 2 + 512 else Block(*place)
+    except (KeyError, TypeError, ValueError):
+        raise RpcUnavailableError("The node sent a block that lacks its number, hash or time.") from None
+
+
+def may_have_logs(block: Block, address: str) -> bool:
+    """False only if the block's bloom filter rules out any log of that contract."""
+    digest = keccak(hexstr=address)
+    return all(block.bloom >> int.from_bytes(digest[at : at + 2]) % 2048 & 1 for at in (0, 2, 4))
+
+
 class Node:
-    def __init__(self, url: str) -> None:
-        self.rpc = Rpc(url)
+    def __init__(self, urls: str | Sequence[str], listener: HeadListener | None = None) -> None:
+        self.rpc = Rpc(urls, listener)
 
     @cached_property
     def chain_id(self) -> int:
@@ -29,10 +47,17 @@ class Node:
         """Names the chain's local records. Test chains share ids, so it holds the first block's hash."""
         return f"{self.chain_id}-{self.block(0).hash[2:14]}"
 
+    @cached_property
+    def mines_on_demand(self) -> bool:
+        """Whether it is a development node that makes a block for each transaction, and none between."""
+        try:
+            return self.rpc.request("hardhat_getAutomine") is True  # anvil answers to this name too.
+        except (NodeError, NotANodeError):
+            return False
+
     def block(self, number: int | None = None) -> Block:
         """The block of that number, or the newest."""
-        raw = self.raw_block(number)
-        return Block(int(raw["number"], 16), raw["hash"], raw["parentHash"], int(raw["timestamp"], 16))
+        return to_block(self.raw_block(number))
 
     def raw_block(self, number: int | None = None, *, with_transactions: bool = False) -> dict[str, Any]:
         raw = self.rpc.request("eth_getBlockByNumber", block_tag(number), with_transactions)
@@ -80,7 +105,7 @@ class Node:
             last = min(first + span, blocks.stop) - 1
             query = {"address": address, "fromBlock": hex(first), "toBlock": hex(last), "topics": topics}
             try:
-                logs += self.rpc.request("eth_getLogs", query)
+                logs += self.rpc.request("eth_getLogs", query) or []
             except NodeError:
                 if last == first:
                     raise

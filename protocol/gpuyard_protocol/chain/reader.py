@@ -87,7 +87,10 @@ class Reader:
         return [to_cluster(index, fields) for index, fields in self._view_each("getCluster", indexes, block)]
 
     def provider_clusters(self, provider: str, block: int | None = None) -> list[Cluster]:
-        return self.clusters(self._pages("getProviderClusters", (provider,), block), block)
+        return self.clusters(self.provider_cluster_indexes(provider, block), block)
+
+    def provider_cluster_indexes(self, provider: str, block: int | None = None) -> list[int]:
+        return self._pages("getProviderClusters", (provider,), block)
 
     def class_clusters(self, gpu_class: GpuClass, block: int | None = None) -> list[Cluster]:
         return self.clusters(
@@ -122,6 +125,12 @@ class Reader:
         """That of the task's job, as a retry has none of its own."""
         task = task if task.job == task.index else self.task(task.job)
         return self._event_at(TaskSubmitted, task.index, task.submitted_at)
+
+    def submissions_with(self, task: Task) -> list[TaskSubmitted]:
+        """All that were made in the same second as the task's job, such as the rest of its batch."""
+        task = task if task.job == task.index else self.task(task.job)
+        logs = self.logs(self.node.blocks_at(task.submitted_at), [TaskSubmitted])
+        return [log.event for log in logs if isinstance(log.event, TaskSubmitted)]
 
     def ending(self, task: Task) -> TaskEnded:
         return self._event_at(TaskEnded, task.index, task.ended_at)

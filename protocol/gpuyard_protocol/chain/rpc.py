@@ -1,21 +1,22 @@
-"""JSON-RPC over HTTP. It tells a node's refusal from its absence, and never shows a URL's key."""
+"""JSON-RPC to whichever node answers. It tells a refusal from an absence, and never shows a URL's key."""
 
 import re
 import time
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import httpx
-from pydantic_core import from_json
-
+from gpuyard_protocol.chain.transports import HeadListener, open_transport
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from gpuyard_protocol.model.text import printable
 from gpuyard_protocol.settings.config import redact_url
 
-_TIMEOUT = httpx.Timeout(20, connect=5)
+_RETURN_SECONDS = 300
 _PAUSES = (0.1, 0.4, 1.0)
-_BUSY = re.compile(r"rate.?limit|too many requests|try again|capacity|header not found|unknown block", re.I)
-_ASK_FOR_LESS = re.compile(r"range|smaller", re.I)
+_BUSY = re.compile(
+    r"rate.?limit|too many requests|try again|capacity|header not found|unknown block|BlockOutOfRange", re.I
+)
+_ASK_FOR_LESS = re.compile(r"\brange|smaller", re.I)
 _HEX = re.compile(r"0x(?:[0-9a-fA-F]{2})*")
 
 
@@ -32,26 +33,36 @@ class NotANodeError(ChainError):
 
 
 class Rpc:
-    """Every method that we call is safe to repeat, so a request that gets no answer is tried again."""
+    """Every method that we call is safe to repeat, so a request that gets no answer is tried again.
 
-    def __init__(self, url: str) -> None:
-        self.name = redact_url(url)
-        self._url = url
-        parts = urlsplit(url)
-        self._secrets = re.findall(r"[\w-]{12,}", url.replace(parts.hostname or "", ""))
-        if parts.password:
-            self._secrets = [parts.password, unquote(parts.password), *self._secrets]
-        self._http = httpx.Client(timeout=_TIMEOUT)
+    With several URLs it stays with the one that answered, and goes back to the first after a while.
+    """
+
+    def __init__(self, urls: str | Sequence[str], listener: HeadListener | None = None) -> None:
+        self.requests = 0
+        self._endpoints = [_Endpoint(url, listener) for url in ([urls] if isinstance(urls, str) else urls)]
+        self._current = self._endpoints[0]
+        self._moved_at = 0.0
+        self._chain_id: object = None
+        self._closed = False
+
+    @property
+    def name(self) -> str:
+        return self._current.name
+
+    @property
+    def pushes_heads(self) -> bool:
+        return self._current.transport.pushes_heads
 
     def request(self, method: str, *params: Any) -> Any:
-        if self._http.is_closed:
+        if self._closed:
             raise ChainError("This connection to the market is closed.")
         for pause in _PAUSES:
             try:
-                return self._request_once(method, params)
+                return self._ask_any(method, params)
             except RpcUnavailableError:
                 time.sleep(pause)
-        return self._request_once(method, params)
+        return self._ask_any(method, params)
 
     def number(self, method: str, *params: Any) -> int:
         result = self.request(method, *params)
@@ -59,35 +70,69 @@ class Rpc:
             raise ChainError(f"The node at {self.name} gave no number for {method}. Check the RPC URL.")
         return int(result, 16)
 
-    def close(self) -> None:
-        self._http.close()
+    def move_on(self) -> None:
+        """Tries the next URL first, as this one's node answers but seems to lag."""
+        self._use(self._in_turn()[1 % len(self._endpoints)])
 
-    def _request_once(self, method: str, params: tuple[Any, ...]) -> Any:
-        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        try:
-            response = self._http.post(self._url, json=body)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            problem = "timed out" if isinstance(error, httpx.TimeoutException) else "does not answer"
-            raise RpcUnavailableError(f"The node at {self.name} {problem}. Check the RPC URL.") from None
-        try:
-            # eth_account raises the recursion limit so far that deep nesting crashes the json module.
-            answer = from_json(response.content)
-        except ValueError:
-            answer = None
-        if isinstance(answer, dict) and response.status_code != 429:
+    def close(self) -> None:
+        self._closed = True
+        for endpoint in self._endpoints:
+            endpoint.transport.close()
+
+    def _ask_any(self, method: str, params: tuple[Any, ...]) -> Any:
+        if time.monotonic() - self._moved_at > _RETURN_SECONDS:
+            self._use(self._endpoints[0])
+        failures: list[ChainError] = []
+        for endpoint in self._in_turn():
+            self._use(endpoint)
+            self.requests += 1
+            try:
+                self._check_chain(endpoint)
+                return endpoint.ask(method, params)
+            except (RpcUnavailableError, NotANodeError) as error:
+                failures.append(error)
+        self.move_on()
+        raise max(failures, key=lambda error: isinstance(error, RpcUnavailableError))
+
+    def _in_turn(self) -> list["_Endpoint"]:
+        first = self._endpoints.index(self._current)
+        return self._endpoints[first:] + self._endpoints[:first]
+
+    def _use(self, endpoint: "_Endpoint") -> None:
+        if endpoint is not self._current:
+            self._current, self._moved_at = endpoint, time.monotonic()
+
+    def _check_chain(self, endpoint: "_Endpoint") -> None:
+        if len(self._endpoints) == 1:
+            return
+        endpoint.chain_id = endpoint.chain_id or endpoint.ask("eth_chainId", ())
+        self._chain_id = self._chain_id or endpoint.chain_id
+        if endpoint.chain_id != self._chain_id:
+            raise NotANodeError(f"The node at {endpoint.name} is on another chain. Check the RPC URLs.")
+
+
+class _Endpoint:
+    def __init__(self, url: str, listener: HeadListener | None) -> None:
+        self.name = redact_url(url)
+        self.transport = open_transport(url, listener)
+        self.chain_id: object = None
+        parts = urlsplit(url)
+        self._secrets = re.findall(r"[\w-]{12,}", url.replace(parts.hostname or "", ""))
+        if parts.password:
+            self._secrets = [parts.password, unquote(parts.password), *self._secrets]
+
+    def ask(self, method: str, params: tuple[Any, ...]) -> Any:
+        status, answer = self.transport.exchange(method, params)
+        if isinstance(answer, dict) and status != 429:
             if isinstance(answer.get("error"), dict):
                 raise self._refusal(answer["error"])
             if "result" in answer:
                 return answer["result"]
-        if response.status_code == 429 or response.is_server_error:
-            raise RpcUnavailableError(f"The node at {self.name} is busy (HTTP {response.status_code}).")
-        if response.status_code in (401, 403):
-            raise NotANodeError(
-                f"{self.name} denies access (HTTP {response.status_code}). Check the key in the RPC URL."
-            )
-        raise NotANodeError(
-            f"{self.name} is not an Ethereum node (HTTP {response.status_code}). Check the RPC URL."
-        )
+        if status == 429 or status >= 500:
+            raise RpcUnavailableError(f"The node at {self.name} is busy (HTTP {status}).")
+        if status in (401, 403):
+            raise NotANodeError(f"{self.name} denies access (HTTP {status}). Check the key in the RPC URL.")
+        raise NotANodeError(f"{self.name} is not an Ethereum node (HTTP {status}). Check the RPC URL.")
 
     def _refusal(self, error: dict[str, Any]) -> ChainError:
         message = " ".join(printable(str(error.get("message"))).split())

@@ -12,8 +12,10 @@ from eth_utils.address import to_checksum_address
 
 from gpuyard_protocol.chain.calls import Call
 from gpuyard_protocol.chain.decoding import to_logs
+from gpuyard_protocol.chain.fees import FeeMarket
 from gpuyard_protocol.chain.journal import TransactionJournal
 from gpuyard_protocol.chain.node import Node, block_tag, first_where
+from gpuyard_protocol.chain.outbox import NONCE_IN_USE, Outbox
 from gpuyard_protocol.chain.rpc import NodeError, NotANodeError
 from gpuyard_protocol.chain.tokens import currency_of
 from gpuyard_protocol.errors import (
@@ -28,9 +30,6 @@ from gpuyard_protocol.settings.config import state_folder
 
 MOST_GAS = 2**24  # EIP-7825
 _REBROADCAST_SECONDS = 5
-_NONCE_IN_USE = re.compile(
-    r"nonce (is )?too low|already (known|imported)|known transaction|replacement", re.I
-)
 _CANNOT_PAY = re.compile(r"insufficient funds|enough funds|exceeds allowance|OutOfFunds", re.I)
 
 
@@ -46,24 +45,29 @@ class Receipt:
 
 @dataclass
 class Pending:
-    """A call on its way. Its nonce and hash change if another transaction takes its place."""
+    """A call on its way. `hash` is its first transaction's, and changes if another wallet takes the nonce."""
 
     call: Call
     nonce: int
     hash: str
-    broadcast_at: float
+    sent_at: float
+    pushed_at: float
 
 
 class Sender:
     """Threads and processes can share a key, as long as they share the state folder."""
 
-    def __init__(self, node: Node, account: LocalAccount, state: Path | None = None) -> None:
+    def __init__(
+        self, node: Node, account: LocalAccount, state: Path | None = None, max_gas_price: int | None = None
+    ) -> None:
         self.account = account
         self.address: str = account.address
         self._node = node
         self._rpc = node.rpc
         path = (state or state_folder()) / "transactions" / f"{node.chain_name}-{self.address}.sqlite"
         self._journal = TransactionJournal(path)
+        self._fees = FeeMarket(node, max_gas_price)
+        self._outbox = Outbox(node, account, self._journal, self._fees)
 
     def transact(self, call: Call, timeout: float = 600) -> Receipt:
         return self.wait(self.send(call), timeout)
@@ -72,40 +76,37 @@ class Sender:
         """If this raises, the call was not sent."""
         transaction = self._prepare(call)
         with self._journal.lock:
-            nonce = self._count("pending")
+            nonce = self._outbox.count("pending")
             while self._journal.is_held(nonce):
                 nonce += 1
-            signed = self.account.sign_transaction({**transaction, "nonce": nonce})
-            pending = Pending(call, nonce, signed.hash.to_0x_hex(), time.monotonic())
-            self._journal.record(pending.hash, nonce, bytes(signed.raw_transaction))
+            signed = self._outbox.sign(transaction | {"nonce": nonce}, watched=True)
+            pending = Pending(call, nonce, signed.hash, time.monotonic(), time.monotonic())
             try:
-                self._broadcast(signed.raw_transaction)
+                self._outbox.broadcast(signed)
             except RpcUnavailableError:
                 pass  # It may have arrived all the same, and polling finds out.
             except NotANodeError as error:
                 self._raise_unless_known(pending, error)
             except NodeError as error:
                 # Hardhat mines a transaction that reverts, and then answers with the revert.
-                if error.revert_data is None and not _NONCE_IN_USE.search(str(error)):
+                if error.revert_data is None and not NONCE_IN_USE.search(str(error)):
                     self._raise_unless_known(pending, error)
         return pending
 
     def poll(self, pending: Pending) -> Receipt | None:
         """The receipt, once there is one. Raises RevertError if the transaction was mined and failed."""
-        receipt = self._rpc.request("eth_getTransactionReceipt", pending.hash)
-        if receipt and receipt.get("blockNumber"):
-            return self._read_receipt(pending.call, receipt)
-        if self._count("latest") > pending.nonce:
+        for one in self._hashes(pending):
+            receipt = self._rpc.request("eth_getTransactionReceipt", one)
+            if receipt and receipt.get("blockNumber"):
+                return self._read_receipt(pending.call, receipt)
+        if self._outbox.count("latest") > pending.nonce:
             if self._lost_its_nonce(pending):
                 self._journal.forget(pending.hash)
-                again = self.send(pending.call)
-                pending.nonce, pending.hash, pending.broadcast_at = (
-                    again.nonce,
-                    again.hash,
-                    again.broadcast_at,
-                )
-        elif time.monotonic() - pending.broadcast_at > _REBROADCAST_SECONDS:
-            self._rebroadcast(pending)
+                vars(pending).update(vars(self.send(pending.call)))
+        elif (now := time.monotonic()) - pending.pushed_at > _REBROADCAST_SECONDS:
+            pending.pushed_at = now
+            self._journal.watch(pending.hash)
+            self._outbox.push(pending.nonce, now - pending.sent_at)
         return None
 
     def wait(self, pending: Pending, timeout: float = 600) -> Receipt:
@@ -131,12 +132,12 @@ class Sender:
         return self._journal.lock
 
     def gas_price(self) -> int:
-        """The most that a unit of gas would cost now."""
-        return max(self._fees(self._node.raw_block()).values())
+        """The most that a unit of gas would cost now, whatever the cap."""
+        return max(self._fees.going(self._node.raw_block()).values())
 
     def highest_fee(self, call: Call) -> int:
         gas: int = self._prepare(call)["gas"]
-        return gas * self.gas_price()
+        return gas * self.gas_price() + self._fees.data_fee(call.data)
 
     def close(self) -> None:
         self._journal.close()
@@ -153,29 +154,23 @@ class Sender:
         gas = max(
             estimate, min(estimate + estimate // 10 + call.spare_gas, MOST_GAS, int(head["gasLimit"], 16))
         )
-        fees = self._fees(head)
-        if balance < (needed := call.value + gas * max(fees.values())):
+        fees = self._fees.offer(head)
+        if balance < (needed := call.value + gas * max(fees.values()) + self._fees.data_fee(call.data)):
             raise self._cannot_pay(balance, needed)
         target = {} if call.to is None else {"to": call.to}
-        return (
-            {"chainId": self._node.chain_id, "data": call.data, "value": call.value, "gas": gas}
-            | target
-            | fees
-        )
+        data = "0x" + call.data.hex()
+        return {
+            "chainId": self._node.chain_id,
+            "data": data,
+            "value": call.value,
+            "gas": gas,
+            **target,
+            **fees,
+        }
 
     def _simulation(self, call: Call) -> dict[str, str]:
         target = {} if call.to is None else {"to": call.to}
         return {"from": self.address, "data": "0x" + call.data.hex(), "value": hex(call.value)} | target
-
-    def _fees(self, head: dict[str, Any]) -> dict[str, int]:
-        if head.get("baseFeePerGas") is None:
-            return {"gasPrice": self._rpc.number("eth_gasPrice")}
-        base = int(head["baseFeePerGas"], 16)
-        try:
-            tip = self._rpc.number("eth_maxPriorityFeePerGas")
-        except NodeError:
-            tip = max(self._rpc.number("eth_gasPrice") - base, 0)
-        return {"maxFeePerGas": 2 * base + tip, "maxPriorityFeePerGas": tip}
 
     def _cannot_pay(self, balance: int, needed: int | None) -> InsufficientFundsError:
         coin = currency_of(self._node, None)
@@ -185,11 +180,8 @@ class Sender:
             f"Send it some on chain {self._node.chain_id}."
         )
 
-    def _count(self, tag: str) -> int:
-        return self._rpc.number("eth_getTransactionCount", self.address, tag)
-
-    def _broadcast(self, signed: bytes) -> None:
-        self._rpc.request("eth_sendRawTransaction", "0x" + bytes(signed).hex())
+    def _hashes(self, pending: Pending) -> list[str]:
+        return [entry.hash for entry in self._journal.family(pending.nonce, pending.hash)] or [pending.hash]
 
     def _raise_unless_known(self, pending: Pending, refusal: ChainError) -> None:
         """A refusal in unknown words may answer a repeated broadcast whose first copy arrived."""
@@ -203,22 +195,15 @@ class Sender:
             raise self._cannot_pay(self._node.balance(self.address), None)
         raise refusal
 
-    def _rebroadcast(self, pending: Pending) -> None:
-        """Nodes drop transactions, and a dropped one holds up all that follow it."""
-        pending.broadcast_at = time.monotonic()
-        self._journal.watch(pending.hash)
-        for nonce in range(self._count("pending"), pending.nonce + 1):
-            if signed := self._journal.newest(nonce):
-                with suppress(NodeError):
-                    self._broadcast(signed)
-
     def _lost_its_nonce(self, pending: Pending) -> bool:
         """True only on sight of the other transaction: a missing receipt may just mean a lagging node."""
-        number = first_where(lambda at: self._count(block_tag(at)) > pending.nonce, self._node.block().number)
+        number = first_where(
+            lambda at: self._outbox.count(block_tag(at)) > pending.nonce, self._node.block().number
+        )
         return any(
             mined["from"].lower() == self.address.lower()
             and int(mined["nonce"], 16) == pending.nonce
-            and mined["hash"] != pending.hash
+            and mined["hash"] not in self._hashes(pending)
             for mined in self._node.raw_block(number, with_transactions=True)["transactions"]
         )
 

@@ -8,6 +8,8 @@ from gpuyard_protocol.model.text import quote
 
 LONGEST_REFERENCE = 512
 
+_HUB = "docker.io"
+_HUB_NAMES = (_HUB, "index.docker.io", "registry-1.docker.io")
 _LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _HOST = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*|\[[0-9a-fA-F:]+\])(?::[0-9]{{1,5}})?")
 _PATH_PART = re.compile(r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*")
@@ -19,8 +21,24 @@ class Image:
     repository: str
     version: str  # The digest if there is one, as it wins over a tag.
 
+    @property
+    def is_pinned(self) -> bool:
+        return ":" in self.version
+
+    @property
+    def registry(self) -> str:
+        return self.in_full().repository.partition("/")[0]
+
+    def in_full(self) -> "Image":
+        """With its registry spelled out, so that no engine takes it for an image's id or searches for it."""
+        host, slash, path = self.repository.partition("/")
+        if not (slash and (re.search(r"[.:]", host) or host == "localhost")):
+            host, path = _HUB, self.repository
+        host = _HUB if host.lower() in _HUB_NAMES else host.lower()
+        return Image(f"{host}/{'library/' if host == _HUB and '/' not in path else ''}{path}", self.version)
+
     def __str__(self) -> str:
-        return f"{self.repository}{'@' if ':' in self.version else ':'}{self.version}"
+        return f"{self.repository}{'@' if self.is_pinned else ':'}{self.version}"
 
 
 def parse_image(text: str) -> Image:

@@ -1,6 +1,6 @@
 """What the market holds, as plain values. Addresses are checksummed, and times are in seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 
@@ -64,6 +64,7 @@ class Block:
     hash: str
     parent_hash: str
     timestamp: int
+    bloom: int = field(default=-1, compare=False, repr=False)  # With every bit set, it rules nothing out.
 
 
 @dataclass(frozen=True)

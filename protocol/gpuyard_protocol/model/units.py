@@ -55,6 +55,12 @@ def parse_size(value: str | int) -> int:
     return size
 
 
+def format_size(size: int) -> str:
+    """Rounds down, to text that `parse_size` reads."""
+    power = min(max((size.bit_length() - 1) // 10, 1), 4)
+    return f"{size * 10 // 1024**power / 10:g}{'KMGT'[power - 1]}B"
+
+
 @dataclass(frozen=True)
 class Currency:
     """What a market pays in. Amounts are whole numbers of its smallest unit, and prices are per second."""

@@ -15,17 +15,21 @@ from gpuyard_protocol.model.validation import Document, checked_by, first_proble
 from gpuyard_protocol.settings.files import read_toml
 
 
-def parse_url(text: str) -> str:
+def parse_url(text: str, schemes: tuple[str, ...] = ("http", "https")) -> str:
     url = text.strip()
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        sound = parts.scheme in schemes and parts.hostname and parts.port != 0
     except ValueError:
         sound = False
     if not (sound and url.isascii() and url.isprintable() and " " not in url):
         # The text is not echoed, as it may hold an API key.
         raise InputError("This is not an HTTP URL. Write it like https://host or http://127.0.0.1:8545.")
     return url
+
+
+def parse_rpc_url(text: str) -> str:
+    return parse_url(text, ("http", "https", "ws", "wss"))
 
 
 def redact_url(url: str) -> str:
@@ -39,6 +43,7 @@ def may_hold_key(url: str) -> bool:
 
 
 Url = Annotated[str, AfterValidator(checked_by(parse_url))]
+RpcUrl = Annotated[str, AfterValidator(checked_by(parse_rpc_url))]
 Address = Annotated[str, AfterValidator(checked_by(parse_address))]
 
 
@@ -46,7 +51,7 @@ class Config(Document):
     """The format of config.toml, and of a market file."""
 
     version: Literal[1] = 1
-    rpc: Url | None = None
+    rpc: RpcUrl | None = None
     scheduler: Address | None = None
     stats: Url | None = None
 

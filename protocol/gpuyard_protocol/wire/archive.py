@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.model.units import format_size
 
 MOST_ENTRIES = 200_000
 _DEEPEST = 200
@@ -24,9 +25,14 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def repack(source: Path, target: Path) -> list[str]:
+class TooLargeError(ResultError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"The result is larger than the limit of {format_size(limit)}.")
+
+
+def repack(source: Path, target: Path, limit: int = 2**63) -> list[str]:
     """Rewrites a tar of one folder, as an engine gives it, in our format. Returns the names left out."""
-    left_out = []
+    left_out, size = [], 0
     with tarfile.open(source, "r:") as given, tarfile.open(target, "w:", format=tarfile.PAX_FORMAT) as packed:
         members = {member.name: member for member in _members(given)}
         for member in sorted(members.values(), key=lambda member: PurePosixPath(member.name).parts):
@@ -34,10 +40,14 @@ def repack(source: Path, target: Path) -> list[str]:
             content = members.get(member.linkname, member) if member.islnk() else member
             if not entry.name:
                 continue
-            if content.isdir():
+            if _is_too_long(entry.name):  # The client would have to refuse the whole result for it.
+                left_out.append(entry.name)
+            elif content.isdir():
                 entry.type, entry.mode = tarfile.DIRTYPE, 0o755
                 packed.addfile(entry)
             elif content.isreg():
+                if (size := size + content.size) > limit:  # Each hard link becomes a copy.
+                    raise TooLargeError(limit)
                 entry.size, entry.mode = content.size, 0o755 if content.mode & 0o100 else 0o644
                 packed.addfile(entry, given.extractfile(content))
             else:
@@ -80,14 +90,18 @@ def _place(member: tarfile.TarInfo, folder: Path) -> Path:
     plain = member.isdir() or (member.isreg() and not member.issparse())
     if not plain or name.is_absolute() or ".." in name.parts:
         raise ResultError(f"The result's entry {quote(member.name)} is not a plain file inside the result.")
-    encoded = os.fsencode(name)
-    parts = encoded.split(b"/")
-    if len(encoded) > _LONGEST_PATH or len(parts) > _DEEPEST or max(map(len, parts)) > _LONGEST_NAME:
+    if _is_too_long(str(name)):
         raise ResultError(f"The result's entry {quote(member.name)} has too long a name.")
     place = folder / name
     if not Path(os.path.realpath(place)).is_relative_to(os.path.realpath(folder)):
         raise ResultError(f"{quote(member.name)} would be written through a link that leaves {folder}.")
     return place
+
+
+def _is_too_long(name: str) -> bool:
+    encoded = os.fsencode(name)
+    parts = encoded.split(b"/")
+    return len(encoded) > _LONGEST_PATH or len(parts) > _DEEPEST or max(map(len, parts)) > _LONGEST_NAME
 
 
 def _is_there(archive: tarfile.TarFile, member: tarfile.TarInfo, place: Path) -> bool:

@@ -49,7 +49,7 @@ def create_app(market: MarketId, journal: Journal, state: Path) -> FastAPI:
         files, deadline = RunFiles.of(state, run.key), time.monotonic() + wait
         while not run.ending and files.log_size() <= offset and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-            run = await run_in_threadpool(journal.run, run.key)
+            run = journal.run(run.key)
         page = await run_in_threadpool(files.read_log, offset, _LARGEST_LOG_PAGE)
         complete = run.ending is not None and len(page) < _LARGEST_LOG_PAGE
         headers = {LOG_COMPLETE_HEADER: "true" if complete else "false"}

@@ -12,6 +12,7 @@ from gpuyard_protocol.errors import Error
 from gpuyard_provider.background import finishes_within, in_background
 from gpuyard_provider.config import parse_listen
 from gpuyard_provider.gateway.certificate import certificate_hash
+from gpuyard_provider.gateway.guards import LARGEST_HEAD, GuardedConnection, RequestGuard
 
 
 @contextmanager
@@ -28,12 +29,16 @@ def serving(app: FastAPI, listen: str, certificate: Path) -> Iterator[None]:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
-        app,
+        RequestGuard(app),
+        http=GuardedConnection,
+        ws="none",
+        proxy_headers=False,
+        h11_max_incomplete_event_size=2 * LARGEST_HEAD,
         ssl_certfile=certificate,
         log_config=None,
         log_level="error",
         lifespan="off",
-        limit_concurrency=512,
+        limit_concurrency=1024,
     )
     server = uvicorn.Server(config)
     with listener:

@@ -1,62 +1,81 @@
-"""The runtime for Docker's API."""
+"""The runtime for Docker's API, which Podman speaks too."""
 
 import io
+import re
 import tarfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cached_property
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-import docker
-import urllib3.exceptions
-from docker.errors import APIError, DockerException, NotFound
-from docker.utils import kwargs_from_env
+from docker.errors import APIError, NotFound
 
-from gpuyard_protocol.model.images import Image
-from gpuyard_provider.runs import Phase
-from gpuyard_provider.runtime.docker_errors import pull_failure, start_failure
-from gpuyard_provider.runtime.docker_sandbox import Sandbox, container_config, folders
-from gpuyard_provider.runtime.interface import EngineError, Exit, Step
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.types import Reason
+from gpuyard_provider.runs import Phase, RunError
+from gpuyard_provider.runtime.docker_client import DockerClient
+from gpuyard_provider.runtime.docker_errors import start_failure
+from gpuyard_provider.runtime.docker_images import DockerImages
+from gpuyard_provider.runtime.docker_network import FilteredNetwork
+from gpuyard_provider.runtime.docker_sandbox import Place, Sandbox, container_config, folders
+from gpuyard_provider.runtime.interface import Activity, Engine, EngineError, Exit, Grant, Step
 
 OWNER_LABEL = "gpuyard.owner"
 RUN_LABEL = "gpuyard.run"
 _CHUNK = 1024 * 1024
+_PODMAN_WITH_CDI = (5, 4)
+_KILLED = 137
+_NETWORKS = {
+    "internet": "jobs reach the internet, and not this host or its LAN",
+    "none": "jobs have no network",
+    "trusted": "jobs reach all that this host can",
+}
 
 
 class DockerRuntime:
     def __init__(self, host: str | None, owner: str, sandbox: Sandbox) -> None:
         """`owner` marks our containers, so that providers can share an engine."""
-        self._host = host
+        self._engine = DockerClient(host)
         self._owner = owner
         self._sandbox = sandbox
+        self._network = FilteredNetwork(self._engine, owner, sandbox.allow_networks)
+        # Names, as Podman drops a volume's labels.
+        self._prefix = f"gpuyard-{owner}-"
+        self._ours = re.compile(rf"/?{self._prefix}(.+?)-(?:data|train|folder-\w+)")
+        self.images = DockerImages(self._engine)
 
-    @cached_property
-    def _api(self) -> docker.APIClient:
-        where: dict[str, Any] = {"base_url": self._host} if self._host else dict(kwargs_from_env())
-        return docker.APIClient(**where, version="auto", max_pool_size=64)
+    def answers(self) -> bool:
+        return self._engine.answers()
 
-    def check(self) -> None:
-        with self._engine() as api:
-            api.ping()
+    def check(self) -> Engine:
+        info, podman = self._engine.info(), self._engine.podman_version is not None
+        if not (podman or (info.get("MemoryLimit") and info.get("PidsLimit"))):
+            raise EngineError(
+                "The engine cannot limit memory or processes. Boot with cgroup v2, or run it as root."
+            )
+        if podman and info.get("Rootless") and info.get("CgroupVersion") == "1":
+            raise EngineError("A rootless Podman ignores limits on cgroup v1. Boot with cgroup v2.")
+        if (wanted := self._sandbox.oci_runtime) and wanted not in (info.get("Runtimes") or {}):
+            raise EngineError(
+                f"The engine has no runtime {wanted}. Add it to the engine, or unset jobs.runtime."
+            )
+        keeps = podman or bool(info.get("LiveRestoreEnabled"))
+        return Engine(
+            "Podman" if podman else "Docker", info["ServerVersion"], Path(info["DockerRootDir"]), keeps
+        )
 
-    def pull(self, image: Image) -> Iterator[int]:
-        moved: dict[tuple[str, str], int] = {}
-        with self._engine() as api:
-            try:
-                # An empty auth_config keeps the owner's own registry logins away from strangers' jobs.
-                for news in api.pull(
-                    image.repository, image.version, stream=True, decode=True, auth_config={}
-                ):
-                    if "error" in news:
-                        raise pull_failure(image, str(news["error"]))
-                    if current := (news.get("progressDetail") or {}).get("current"):
-                        moved[news.get("id", ""), news.get("status", "")] = current
-                    yield sum(count for (_, status), count in moved.items() if status == "Downloading")
-            except APIError as error:
-                raise pull_failure(image, str(error.explanation)) from None
+    def accept(self, grant: Grant) -> None:
+        version = self._engine.podman_version
+        if version and version < _PODMAN_WITH_CDI and (grant.nvidia or grant.cdi):
+            raise Error(
+                f"Podman {version[0]}.{version[1]} ignores a request for GPUs, so jobs would get none. "
+                "Upgrade to Podman 5.4 or later, or use Docker."
+            )
 
-    def labels(self, image: Image) -> Mapping[str, str]:
-        return self._image_config(image).get("Labels") or {}
+    def guard_network(self, *, dry_run: bool = False) -> str:
+        if self._sandbox.network == "internet":
+            self._network.enforce(dry_run=dry_run)
+        return _NETWORKS[self._sandbox.network]
 
     def exists(self, run: str, phase: Phase) -> bool:
         with self._engine() as api, suppress(NotFound):
@@ -65,16 +84,37 @@ class DockerRuntime:
         return False
 
     def create(self, step: Step) -> None:
-        name = self._name(step.run, step.phase)
-        labels = {OWNER_LABEL: self._owner, RUN_LABEL: step.run}
-        config = container_config(step, self._sandbox, self._name(step.run, "folder"), labels)
-        user = self._image_config(step.image).get("User") or "root"
+        name, image = self._name(step.run, step.phase), self.images.describe(step.image)
+        if image is None:
+            raise RunError(Reason.PROVIDER_FAILED, "image_lost", f"{step.image} is no longer in the engine")
+        try:
+            self.accept(step.grant)
+            if not step.offline:
+                self.guard_network()
+        except EngineError:
+            raise
+        except Error as error:
+            raise RunError(Reason.PROVIDER_FAILED, "sandbox_failed", str(error)) from None
+        network = {"internet": self._network.name, "trusted": "bridge"}.get(self._sandbox.network, "none")
+        place = Place(
+            self._name(step.run, "folder"),
+            {OWNER_LABEL: self._owner, RUN_LABEL: step.run},
+            "none" if step.offline else network,
+            self._engine.podman_version is not None,
+        )
+        config = container_config(step, image, self._sandbox, place)
         with self._engine() as api:
             try:
+                api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
+            except APIError as error:
                 if not self.exists(step.run, step.phase):
-                    api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
-                if user.partition(":")[0] not in ("root", "0"):
-                    api.put_archive(name, "/", _open_folders(step.phase))
+                    raise start_failure(str(error.explanation)) from None
+            try:
+                if image.user.partition(":")[0] not in ("root", "0"):
+                    for folder in (folder for folder, writable in folders(step.phase).items() if writable):
+                        api.put_archive(
+                            name, f"/{folder}" if place.podman else "/", _opening(folder, place.podman)
+                        )
             except APIError as error:
                 raise start_failure(str(error.explanation)) from None
 
@@ -98,64 +138,90 @@ class DockerRuntime:
     def exit(self, run: str, phase: Phase) -> Exit | None:
         with self._engine() as api:
             state = api.inspect_container(self._name(run, phase))["State"]
-        return None if state["Running"] else Exit(state["ExitCode"] % 256, bool(state["OOMKilled"]))
+        if state["Running"] or state["Status"] == "stopping":
+            return None
+        # Podman does not say who killed a container. If not the daemon, it is nearly always the kernel.
+        guessed = self._engine.podman_version is not None and state["ExitCode"] == _KILLED
+        return Exit(state["ExitCode"] % 256, bool(state["OOMKilled"]) or guessed)
 
     def stop(self, run: str, phase: Phase, grace: int) -> None:
         with self._engine() as api, suppress(NotFound):
             api.stop(self._name(run, phase), timeout=grace)
+
+    def execute(self, run: str, phase: Phase, command: Sequence[str]) -> tuple[int, str]:
+        with self._engine() as api:
+            execution = api.exec_create(self._name(run, phase), list(command))["Id"]
+            output = api.exec_start(execution)
+            return api.exec_inspect(execution)["ExitCode"], output.decode(errors="replace")
+
+    def activity(self, run: str, phase: Phase) -> Activity:
+        with self._engine() as api:
+            stats = api.stats(self._name(run, phase), stream=False, one_shot=True)
+        moved = (stats.get("blkio_stats") or {}).get("io_service_bytes_recursive") or []
+        written = sum(entry["value"] for entry in moved if entry["op"].lower() == "write")
+        return Activity((stats.get("pids_stats") or {}).get("current", 0), written)
+
+    def disk_use(self) -> dict[str, int]:
+        with self._engine() as api:
+            found = api.df()
+        sizes = [(one["Names"][0], one.get("SizeRw")) for one in found.get("Containers") or []]
+        sizes += [
+            (one["Name"], (one.get("UsageData") or {}).get("Size")) for one in found.get("Volumes") or []
+        ]
+        use: Counter[str] = Counter()
+        for name, size in sizes:
+            if ours := self._ours.fullmatch(name):
+                use[ours[1]] += max(size or 0, 0)
+        return use
+
+    def container_ids(self) -> set[str]:
+        with self._engine() as api:
+            return {one["Id"] for one in api.containers(filters={"label": f"{OWNER_LABEL}={self._owner}"})}
 
     def read_result(self, run: str) -> Iterator[bytes]:
         with self._engine() as api:
             yield from api.get_archive(self._name(run, Phase.TRAIN), "/output", chunk_size=_CHUNK)[0]
 
     def runs(self) -> set[str]:
-        ours = {"label": f"{OWNER_LABEL}={self._owner}"}
         with self._engine() as api:
-            found = api.containers(all=True, filters=ours) + (api.volumes(filters=ours)["Volumes"] or [])
-        return {item["Labels"][RUN_LABEL] for item in found}
+            containers = api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self._owner}"})
+        names = [*(one["Names"][0] for one in containers), *self._volumes(self._prefix)]
+        return {ours[1] for name in names if (ours := self._ours.fullmatch(name))}
 
     def remove(self, run: str) -> None:
         with self._engine() as api:
             for phase in (Phase.DATA, Phase.TRAIN):
                 with suppress(NotFound):
                     api.remove_container(self._name(run, phase), force=True, v=True)
-            for folder in folders(Phase.TRAIN):
+            for volume in self._volumes(self._name(run, "folder-")):
                 with suppress(NotFound):
-                    api.remove_volume(self._name(run, f"folder-{folder}"))
+                    api.remove_volume(volume)
 
-    def _image_config(self, image: Image) -> dict[str, Any]:
+    def release(self) -> None:
+        if self._sandbox.network == "internet" and not self.runs():
+            self._network.remove()
+
+    def _volumes(self, prefix: str) -> list[str]:
         with self._engine() as api:
-            return api.inspect_image(str(image)).get("Config") or {}  # type: ignore[no-untyped-call]
+            # Podman matches whole names only.
+            found = api.volumes(filters=None if self._engine.podman_version else {"name": prefix})
+        return [volume["Name"] for volume in found["Volumes"] or [] if volume["Name"].startswith(prefix)]
 
     def _name(self, run: str, part: str) -> str:
-        return f"gpuyard-{self._owner}-{run}-{part}"
-
-    @contextmanager
-    def _engine(self) -> Iterator[docker.APIClient]:
-        try:
-            yield self._api
-        except APIError as error:
-            raise EngineError(f"The container engine failed: {error.explanation}") from None
-        except (DockerException, OSError, urllib3.exceptions.HTTPError):
-            where = f" at {self._host}" if self._host else ""
-            raise EngineError(
-                f"The container engine{where} does not answer. Start it, or set jobs.engine."
-            ) from None
+        return f"{self._prefix}{run}-{part}"
 
 
 def remove_all_runs(host: str, owner: str) -> None:
-    runtime = DockerRuntime(host, owner, Sandbox("none", 0))
+    runtime = DockerRuntime(host, owner, Sandbox())
     for run in runtime.runs():
         runtime.remove(run)
 
 
-def _open_folders(phase: Phase) -> bytes:
-    """A tar that lets any user write to the phase's folders. A new volume is root's alone."""
+def _opening(folder: str, podman: bool) -> bytes:
+    """A tar that lets any user write to the folder. A new volume is root's alone."""
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w") as archive:
-        for folder, writable in folders(phase).items():
-            if writable:
-                entry = tarfile.TarInfo(folder)
-                entry.type, entry.mode = tarfile.DIRTYPE, 0o777
-                archive.addfile(entry)
+        entry = tarfile.TarInfo("." if podman else folder)
+        entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+        archive.addfile(entry)
     return content.getvalue()

@@ -1,12 +1,24 @@
 """The settings of a container that runs a stranger's code."""
 
+import posixpath
+import re
+import resource
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuyard_provider.runs import Phase
-from gpuyard_provider.runtime.interface import Step
+from gpuyard_protocol.model.types import Reason
+from gpuyard_provider.runs import Phase, RunError
+from gpuyard_provider.runtime.interface import Grant, ImageFacts, Step
 
-MOST_PROCESSES = 4096
+_MOST_VOLUMES = 16
+# Container runtimes obey these, also when the image sets them.
+_STEERS_DEVICES = re.compile(
+    r"NVIDIA_(VISIBLE|MIG|IMEX|GDS|GDRCOPY|MOFED|NVSWITCH)|DOCKER_RESOURCE_|(ASCEND|AMD)_VISIBLE"
+)
+_PROXY_NAMES = [
+    name for kind in ("http", "https", "ftp", "no") for name in (f"{kind}_proxy", f"{kind.upper()}_PROXY")
+]
 
 # What stays lets root own files and change user inside the container, as package managers do.
 _DROPPED = [
@@ -23,8 +35,21 @@ _DROPPED = [
 
 @dataclass(frozen=True)
 class Sandbox:
+    network: str = "none"
+    log_limit: int = 2**28
+    oci_runtime: str | None = None
+    allow_networks: Sequence[str] = ()
+    dns: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Place:
+    """How one container fits into its engine."""
+
+    volume_prefix: str
+    labels: dict[str, str]
     network: str
-    log_limit: int
+    podman: bool
 
 
 def folders(phase: Phase) -> dict[str, bool]:
@@ -32,43 +57,46 @@ def folders(phase: Phase) -> dict[str, bool]:
     return {"data": True} if phase is Phase.DATA else {"data": False, "output": True, "checkpoint": True}
 
 
-def container_config(
-    step: Step, sandbox: Sandbox, volume_prefix: str, labels: dict[str, str]
-) -> dict[str, Any]:
+def container_config(step: Step, image: ImageFacts, sandbox: Sandbox, place: Place) -> dict[str, Any]:
+    limits, grant = step.limits, step.grant
     config: dict[str, Any] = {
         "Image": str(step.image),
-        "Labels": labels,
-        # An image's own NVIDIA_VISIBLE_DEVICES=all would get every GPU where nvidia is the default runtime.
-        "Env": [
-            *(f"{name}={value}" for name, value in step.env.items()),
-            f"NVIDIA_VISIBLE_DEVICES={','.join(step.gpus) or 'none'}",
-        ],
+        "Labels": place.labels,
+        "Env": _environment(step, image, place.podman),
         "Healthcheck": {"Test": ["NONE"]},
         "StopSignal": "SIGTERM",
         "HostConfig": {
             "Init": True,  # Process 1 ignores a SIGTERM that it has no handler for.
-            "NetworkMode": "none" if sandbox.network == "none" else "bridge",
+            "Runtime": sandbox.oci_runtime or "",
+            "NetworkMode": place.network,
+            "Dns": list(sandbox.dns) if sandbox.network == "internet" and not step.offline else [],
             "CapDrop": _DROPPED,
             "SecurityOpt": ["no-new-privileges"],
-            "Memory": step.memory,
-            "MemorySwap": step.memory,
-            "ShmSize": step.memory // 2,
-            "NanoCpus": max(int(step.cpus * 1e9), 10**7),
-            "PidsLimit": MOST_PROCESSES,
+            "Memory": limits.memory,
+            "MemorySwap": limits.memory,
+            "ShmSize": limits.memory // 2,
+            "NanoCpus": max(int(limits.cpus * 1e9), 10**7),
+            "PidsLimit": limits.processes,
+            # When the host runs short, jobs give way to the daemon and to the owner.
+            "CpuShares": 256,
+            "OomScoreAdj": 500,
+            "Ulimits": _ulimits(limits.disk, place.podman),
             "LogConfig": {
                 "Type": "json-file",
-                "Config": {"max-size": str(sandbox.log_limit), "max-file": "2"},
+                "Config": {"max-size": str(sandbox.log_limit), "max-file": "4"},
             },
-            "DeviceRequests": [{"DeviceIDs": step.gpus, "Capabilities": [["gpu"]]}] if step.gpus else [],
+            "DeviceRequests": _device_requests(grant, place.podman),
+            "Devices": [
+                {"PathOnHost": node, "PathInContainer": node, "CgroupPermissions": "rw"}
+                for node in grant.nodes
+            ],
+            "GroupAdd": [str(group) for group in grant.groups],
             "Mounts": [
-                {
-                    "Type": "volume",
-                    "Source": f"{volume_prefix}-{folder}",
-                    "Target": f"/{folder}",
-                    "ReadOnly": not writable,
-                    "VolumeOptions": {"Labels": labels, "NoCopy": True},
-                }
-                for folder, writable in folders(step.phase).items()
+                *_volumes(step.phase, image, place),
+                *(
+                    {"Type": "bind", "Source": path, "Target": path, "ReadOnly": True}
+                    for path in grant.mounts
+                ),
             ],
         },
     }
@@ -77,3 +105,55 @@ def container_config(
     elif step.command:
         config["Cmd"] = list(step.command)
     return config
+
+
+def _environment(step: Step, image: ImageFacts, podman: bool) -> list[str]:
+    of_image = {entry.partition("=")[0] for entry in image.env}
+    env = dict.fromkeys(filter(_STEERS_DEVICES.match, sorted(of_image)), "")
+    if podman:  # It would pass on its own proxy, password and all.
+        env |= {name: "" for name in _PROXY_NAMES if name not in of_image}
+    env |= step.env
+    # Where nvidia is the default runtime, this alone decides. With CDI the hook must keep out.
+    env["NVIDIA_VISIBLE_DEVICES"] = (
+        "void" if podman or step.grant.cdi else ",".join(step.grant.nvidia) or "none"
+    )
+    env |= {name: value for name, _, value in (entry.partition("=") for entry in step.grant.env)}
+    return [f"{name}={value}" for name, value in env.items()]
+
+
+def _ulimits(largest_file: int, podman: bool) -> list[dict[str, Any]]:
+    limits = {"core": 0, "fsize": largest_file}
+    if podman:  # Given any, it forgets the owner's defaults and asks for more than some hosts allow.
+        for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+            limits[name] = min(resource.getrlimit(kind)[1] % 2**64, 2**20)
+    return [{"Name": name, "Soft": most, "Hard": most} for name, most in limits.items()]
+
+
+def _device_requests(grant: Grant, podman: bool) -> list[dict[str, Any]]:
+    """Never a count, which would give every job the first GPUs."""
+    cdi = [*grant.cdi, *(f"nvidia.com/gpu={uuid}" for uuid in grant.nvidia if podman)]
+    requests: list[dict[str, Any]] = [{"Driver": "cdi", "DeviceIDs": cdi}] if cdi else []
+    if grant.nvidia and not podman:
+        requests.append({"DeviceIDs": list(grant.nvidia), "Capabilities": [["gpu"]]})
+    return requests
+
+
+def _volumes(phase: Phase, image: ImageFacts, place: Place) -> list[dict[str, Any]]:
+    """An image's own VOLUME gets one of ours too, or it would be outside the count of the run's disk."""
+    ours = {f"/{folder}": (folder, writable) for folder, writable in folders(phase).items()}
+    asked = sorted({posixpath.normpath("/" + path.lstrip("/")) for path in image.volumes} - ours.keys())
+    if len(asked) > _MOST_VOLUMES or "/" in asked:
+        raise RunError(
+            Reason.JOB_FAILED, "image_unusable", f"the image has a VOLUME at / or over {_MOST_VOLUMES}"
+        )
+    extra = {path: (f"{phase}{number}", True) for number, path in enumerate(asked)}
+    return [
+        {
+            "Type": "volume",
+            "Source": f"{place.volume_prefix}-{name}",
+            "Target": path,
+            "ReadOnly": not writable,
+            "VolumeOptions": {"Labels": place.labels, "NoCopy": path in ours},
+        }
+        for path, (name, writable) in (ours | extra).items()
+    ]

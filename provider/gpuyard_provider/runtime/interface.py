@@ -1,7 +1,8 @@
 """What the daemon asks of a runtime. Every method is safe to call twice."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
 from typing import Protocol
 
 from gpuyard_protocol.errors import Error
@@ -15,6 +16,38 @@ class EngineError(Error):
 
 
 @dataclass(frozen=True)
+class Engine:
+    name: str
+    version: str
+    folder: Path  # Where it keeps images and volumes.
+    keeps_containers: bool  # Whether they go on while it restarts.
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a container needs of the host to use some cards. `nvidia` has UUIDs. Mounts are read-only."""
+
+    nvidia: tuple[str, ...] = ()
+    cdi: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    mounts: tuple[str, ...] = ()
+    groups: tuple[int, ...] = ()
+    env: tuple[str, ...] = ()
+
+    def __add__(self, other: "Grant") -> "Grant":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Grant(*(tuple(dict.fromkeys(ours + theirs)) for ours, theirs in pairs))
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpus: float
+    memory: int
+    disk: int
+    processes: int
+
+
+@dataclass(frozen=True)
 class Step:
     """One container of a run."""
 
@@ -23,9 +56,9 @@ class Step:
     image: Image
     command: Command | None
     env: Mapping[str, str]
-    gpus: tuple[str, ...]
-    cpus: float
-    memory: int
+    grant: Grant
+    limits: Limits
+    offline: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,16 +67,53 @@ class Exit:
     out_of_memory: bool
 
 
-class Runtime(Protocol):
-    """A method raises RunError when it knows whose fault a failure is, and EngineError otherwise."""
+@dataclass(frozen=True)
+class Activity:
+    processes: int
+    written: int  # Bytes, as far as the kernel can tell whose they are.
 
-    def check(self) -> None:
-        """Raises unless the engine answers."""
 
+@dataclass(frozen=True)
+class ImageFacts:
+    """`id` names the image on this engine only."""
+
+    id: str
+    labels: Mapping[str, str]
+    user: str
+    env: Sequence[str]
+    volumes: Sequence[str]
+
+
+class Images(Protocol):
     def pull(self, image: Image) -> Iterator[int]:
         """Yields the bytes moved, at each sign of progress. Asks the registry even for a cached image."""
 
-    def labels(self, image: Image) -> Mapping[str, str]: ...
+    def describe(self, image: Image) -> ImageFacts | None:
+        """None if the engine does not have it."""
+
+    def ids(self) -> set[str]: ...
+
+    def remove(self, image_id: str) -> bool:
+        """Whether it is gone. It stays if a container uses it, or if it has been given another name."""
+
+
+class Runtime(Protocol):
+    """A method raises RunError when it knows whose fault a failure is, and EngineError otherwise."""
+
+    @property
+    def images(self) -> Images: ...
+
+    def answers(self) -> bool:
+        """Whether the engine takes new requests."""
+
+    def check(self) -> Engine:
+        """Raises unless the engine answers, and can hold a job to its limits."""
+
+    def accept(self, grant: Grant) -> None:
+        """Raises if the engine would ignore any of it."""
+
+    def guard_network(self, *, dry_run: bool = False) -> str:
+        """Puts the network policy in force and describes it, or raises."""
 
     def exists(self, run: str, phase: Phase) -> bool: ...
 
@@ -61,6 +131,17 @@ class Runtime(Protocol):
     def stop(self, run: str, phase: Phase, grace: int) -> None:
         """SIGTERM, and SIGKILL after `grace` seconds."""
 
+    def execute(self, run: str, phase: Phase, command: Sequence[str]) -> tuple[int, str]:
+        """Runs a command in a running container, and returns its exit code and output."""
+
+    def activity(self, run: str, phase: Phase) -> Activity: ...
+
+    def disk_use(self) -> dict[str, int]:
+        """The bytes in each run's containers and volumes. It can be slow."""
+
+    def container_ids(self) -> set[str]:
+        """Those of this provider's running containers, as their cgroups hold them."""
+
     def read_result(self, run: str) -> Iterator[bytes]:
         """A tar of the stopped train container's /output folder."""
 
@@ -68,3 +149,6 @@ class Runtime(Protocol):
         """The runs of this provider that still have a container or a volume."""
 
     def remove(self, run: str) -> None: ...
+
+    def release(self) -> None:
+        """Takes back what `guard_network` set up, unless a container still needs it."""

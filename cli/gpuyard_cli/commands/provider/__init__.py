@@ -1,15 +1,20 @@
 """`gpuyard provider`: renting out a machine."""
 
 from gpuyard_cli.commands.provider.cordon import cordon, drain, uncordon
+from gpuyard_cli.commands.provider.doctor import doctor
 from gpuyard_cli.commands.provider.earnings import earnings
 from gpuyard_cli.commands.provider.init import init
+from gpuyard_cli.commands.provider.install_service import install_service
 from gpuyard_cli.commands.provider.payout import payout
 from gpuyard_cli.commands.provider.price import price
 from gpuyard_cli.commands.provider.register import register
 from gpuyard_cli.commands.provider.retire import retire
 from gpuyard_cli.commands.provider.run import run
+from gpuyard_cli.commands.provider.status import status
 from gpuyard_cli.groups import group
 
 app = group(
-    "Rent out this machine.", init, register, run, price, earnings, payout, cordon, drain, uncordon, retire
+    "Rent out this machine.",
+    *(init, doctor, register, run, install_service, status),
+    *(price, earnings, payout, cordon, drain, uncordon, retire),
 )

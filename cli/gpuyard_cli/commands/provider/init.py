@@ -1,9 +1,10 @@
+import os
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from gpuyard_cli.options import Json, ProviderConfig, Where, in_market
+from gpuyard_cli.options import Json, ProviderConfig, Where, Yes, in_market
 from gpuyard_cli.terminal import show_fields, show_json, tell
 
 
@@ -11,9 +12,20 @@ from gpuyard_cli.terminal import show_fields, show_json, tell
 def init(
     where: Where,
     config: ProviderConfig = None,
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the gateway listens.")] = (
-        "0.0.0.0:8443"
-    ),
+    price: Annotated[
+        str | None, typer.Option(metavar="P", help="List the GPUs at this price per GPU and hour.")
+    ] = None,
+    shapes: Annotated[
+        str | None, typer.Option(metavar="N,N", help="The sizes of cluster to offer them in.  [default: 1]")
+    ] = None,
+    network: Annotated[
+        Literal["internet", "none", "trusted"] | None,
+        typer.Option(help="What jobs can reach.  [default: internet, if it can be enforced]"),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where the gateway listens.  [default: 0.0.0.0:8443]"),
+    ] = None,
     gateway_url: Annotated[
         str | None, typer.Option(metavar="URL", help="How clients reach it.  [default: this host's address]")
     ] = None,
@@ -23,30 +35,54 @@ def init(
     engine: Annotated[
         str | None, typer.Option(metavar="URL", help="The engine's socket.  [default: DOCKER_HOST]")
     ] = None,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Find the GPUs, and write a config, a key and a certificate."""
-    import os
-
+    """Find the GPUs, and write a config, a key and a certificate. With a price, also check and list them."""
+    from gpuyard_cli.clusters import show_clusters
+    from gpuyard_cli.listing import list_clusters
     from gpuyard_protocol.model.gpus import gpu_name
     from gpuyard_protocol.settings.keys import key_from_environment
+    from gpuyard_provider.config import provider_files
     from gpuyard_provider.initialise import initialise
+    from gpuyard_provider.provider import Provider
 
-    made = initialise(
-        config,
-        where.config(),
-        account=key_from_environment(),
-        listen=listen,
-        gateway_url=gateway_url,
-        cpu_slots=cpu_slots,
-        jobs={"engine": engine or os.environ.get("DOCKER_HOST") or None},
-    )
-    devices = Counter(gpu_name(device.gpu_id) for device in made.machine.devices)
-    facts = {"address": made.address, "config": str(made.files.config), "gateway": made.config.gateway.url}
+    files, facts = provider_files(config), dict[str, object]()
+    if price is not None and files.config.exists():
+        tell(f"Going on with {files.config} as it is.")
+    else:
+        jobs = {"engine": engine or os.environ.get("DOCKER_HOST") or None} | (
+            {"network": network} if network else {}
+        )
+        sizes = [size.strip() for size in (shapes or "").split(",") if size.strip()]
+        made = initialise(
+            config,
+            where.config(),
+            account=(given := key_from_environment()),
+            listen=listen,
+            gateway_url=gateway_url,
+            cpu_slots=cpu_slots,
+            settings={"jobs": jobs, "machine": {"shapes": sizes}},
+        )
+        devices = Counter(gpu_name(device.gpu_id) for device in made.machine.devices)
+        facts = {"address": made.address, "config": str(files.config), "gateway": made.config.gateway.url}
+        facts |= {"network": made.config.jobs.network, "devices": devices}
+        if not as_json:
+            show_fields(facts | {"devices": ", ".join(f"{count} {name}" for name, count in devices.items())})
+        if given and given.address == made.address:
+            tell("That is the key in GPUYARD_PRIVATE_KEY. No other machine may serve with it.")
+        if not network and made.config.jobs.network == "none":
+            tell(
+                "Jobs get no network, as this user or engine cannot filter one. See jobs.network in the docs."
+            )
+    if price is None:
+        tell("Next, run `gpuyard provider register --price P`. It says how much coin that address needs.")
+    else:
+        with Provider(config) as provider:
+            listed = list_clusters(provider, price, yes=yes)
+            facts |= {"address": provider.address, "clusters": [cluster.index for cluster in listed]}
+            if not as_json:
+                show_clusters(listed, provider.reader.currency, as_json=False)
+        tell("Start the daemon with `gpuyard provider run`, or `gpuyard provider install-service`.")
     if as_json:
-        show_json(facts | {"devices": devices})
-        return
-    show_fields(facts | {"devices": ", ".join(f"{count} {name}" for name, count in devices.items())})
-    if (given := key_from_environment()) and given.address == made.address:
-        tell("That is the key in GPUYARD_PRIVATE_KEY. No other machine may serve with it.")
-    tell("Send that address some coin for gas. Then run `gpuyard provider register`, and `provider run`.")
+        show_json(facts)

@@ -1,12 +1,21 @@
+from typing import Annotated, Literal
+
+import typer
+
 from gpuyard_cli.options import ProviderConfig
-from gpuyard_cli.terminal import start_service_log
+from gpuyard_cli.service_log import start_service_log
 
 
-def run(config: ProviderConfig = None) -> None:
+def run(
+    config: ProviderConfig = None,
+    log_format: Annotated[
+        Literal["text", "json"], typer.Option(help="`json` is one object a line.")
+    ] = "text",
+) -> None:
     """Run the daemon. Jobs outlive it."""
     from gpuyard_provider.daemon import run_daemon
     from gpuyard_provider.provider import Provider
 
-    start_service_log()
+    start_service_log(as_json=log_format == "json")
     with Provider(config) as provider:
         run_daemon(provider)

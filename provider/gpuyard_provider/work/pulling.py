@@ -2,43 +2,72 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from gpuyard_protocol.model.images import Image
 from gpuyard_protocol.model.types import Reason
+from gpuyard_protocol.model.units import format_size
 from gpuyard_provider.background import finishes_within, in_background
-from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import RunError
-from gpuyard_provider.runtime.interface import Runtime
+from gpuyard_provider.runtime.interface import Images
 
 STALL_SECONDS = 300
 PROGRESS_SECONDS = 10
+_PAUSES = (1, 3)
 
 
-def pull_image(runtime: Runtime, image: Image, files: RunFiles, stopping: threading.Event) -> None:
-    """A slow pull goes on and shows its progress. Returns early if the run is stopping."""
+def pull_image(
+    images: Images,
+    image: Image,
+    say: Callable[[str], None],
+    stopping: threading.Event,
+    check_size: Callable[[int], None] = lambda _: None,
+) -> None:
+    """A slow pull goes on and shows its progress. Returns early if the run is stopping.
+
+    `check_size` hears the bytes moved, and may raise to end the pull.
+    """
+    say(f"pulling {image}")
+    for pause in _PAUSES:
+        try:
+            return _pull(images, image, say, stopping, check_size)
+        except RunError as error:
+            if error.ending.cause != "pull_failed":
+                raise
+            stopping.wait(pause)
+    return _pull(images, image, say, stopping, check_size)
+
+
+def _pull(
+    images: Images,
+    image: Image,
+    say: Callable[[str], None],
+    stopping: threading.Event,
+    check_size: Callable[[int], None],
+) -> None:
     abandoned = threading.Event()
     moved, heard_at = 0, time.monotonic()
 
     def pull() -> None:
         nonlocal moved, heard_at
-        for total in runtime.pull(image):
+        for total in images.pull(image):
             moved, heard_at = total, time.monotonic()
             if abandoned.is_set():
                 return
 
     if stopping.is_set():
         return
-    files.say(f"pulling {image}")
     pulling, told_at = in_background(pull, f"pull {image}"), heard_at
     try:
         while not finishes_within(pulling, 0.2):
             now = time.monotonic()
             if stopping.is_set():
                 return
+            check_size(moved)
             if now - heard_at > STALL_SECONDS:
                 raise RunError(Reason.PROVIDER_FAILED, "pull_stalled", f"the pull of {image} has stalled")
             if now - told_at > PROGRESS_SECONDS:
-                files.say(f"pulled {moved // 2**20} MB so far")
+                say(f"pulled {format_size(moved)} so far")
                 told_at = now
         pulling.result()
     finally:

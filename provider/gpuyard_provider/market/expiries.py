@@ -1,12 +1,10 @@
 """Finds other providers' overdue tasks whose retry one of our clusters could run."""
 
-import time
 from collections.abc import Sequence
 
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.model import events
-from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Task
-from gpuyard_provider.claims import RELOAD_SECONDS
+from gpuyard_protocol.model.types import Cluster, GpuClass, Task
 
 _PAGE = 200
 # Each provider holds back for its own few seconds, so that they do not all pay for the same call.
@@ -19,14 +17,14 @@ class ExpiryFinder:
     def __init__(self, reader: Reader, provider: str) -> None:
         self._reader = reader
         self._provider = provider
-        self._loaded_at: dict[GpuClass, float] = {}
+        self._loaded: set[GpuClass] = set()
         self._classes: dict[int, GpuClass] = {}
         self._look_at: dict[int, int] = {}
 
     def note(self, event: events.Event) -> None:
         match event:
             case events.RegisterCluster() if event.provider != self._provider:
-                if event.gpu_class in self._loaded_at:
+                if event.gpu_class in self._loaded:
                     self._classes[event.cluster] = event.gpu_class
             case events.TaskAssigned() if event.cluster in self._classes:
                 self._look_at[event.task] = event.time + self._reader.rules.start_window
@@ -34,18 +32,16 @@ class ExpiryFinder:
                 self._look_at.pop(event.task, None)
 
     def forget(self) -> None:
-        self._loaded_at.clear()
+        self._loaded.clear()
         self._classes.clear()
         self._look_at.clear()
 
-    def find(self, clusters: Sequence[Cluster], block: int, now: int) -> dict[int, list[int]]:
-        """For each open cluster, the tasks to expire for it. In a busy market, no cluster is ever idle."""
-        opened = [cluster for cluster in clusters if cluster.mode is ClusterMode.OPEN]
+    def find(self, opened: Sequence[Cluster], block: int, now: int) -> dict[int, list[int]]:
+        """For each cluster, the tasks to expire for it. In a busy market, no cluster is ever idle."""
         if not opened:
             return {}
-        for gpu_class in {cluster.gpu_class for cluster in opened}:
-            if time.monotonic() - self._loaded_at.get(gpu_class, float("-inf")) > RELOAD_SECONDS:
-                self._load(gpu_class, block)
+        for gpu_class in {cluster.gpu_class for cluster in opened} - self._loaded:
+            self._load(gpu_class, block)
         due = [task for task, moment in self._look_at.items() if now > moment + self._hold(task)]
         found: dict[int, list[int]] = {}
         for task in self._reader.tasks(due[:_PAGE], block):
@@ -65,7 +61,7 @@ class ExpiryFinder:
                 self._classes[cluster.index] = gpu_class
                 if cluster.task is not None:
                     self._look_at.setdefault(cluster.task, 0)
-        self._loaded_at[gpu_class] = time.monotonic()
+        self._loaded.add(gpu_class)
 
     def _could_retry(self, task: Task, opened: Sequence[Cluster]) -> list[Cluster]:
         if task.ended or task.cancelled_at or not task.terms.retries or task.cluster is None:

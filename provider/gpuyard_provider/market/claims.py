@@ -1,16 +1,14 @@
 """Finds waiting tasks that the contract's bounded matching has missed."""
 
-import time
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future
 from itertools import islice
 
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.model import events
-from gpuyard_protocol.model.types import Cluster, GpuClass
+from gpuyard_protocol.model.types import Cluster, GpuClass, Task
 from gpuyard_provider.background import in_background
 
-RELOAD_SECONDS = 600
 _PAGE = 200
 
 Offer = tuple[GpuClass, int, int]
@@ -21,15 +19,16 @@ class _Queue:
 
     def __init__(self, loading: Future[list[int]]) -> None:
         self.loading: Future[list[int]] | None = loading
-        self.began_at = time.monotonic()
         self.tasks: dict[int, None] = {}
+        self.checked: tuple[list[int], int] | None = None  # The tasks that fitted at that block.
 
 
 class ClaimFinder:
     """Reads a class's queue once and then follows events, so an idle daemon asks the node nothing."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, wanted: Callable[[Task], bool] | None) -> None:
         self._reader = reader
+        self._wanted = wanted
         self._queues: dict[Offer, _Queue] = {}
 
     def note(self, event: events.Event) -> None:
@@ -47,13 +46,9 @@ class ClaimFinder:
 
     def find(self, clusters: Sequence[Cluster], block: int, skip: Container[int]) -> dict[int, list[int]]:
         """For each idle cluster, tasks that it could claim. A call checks one page for each offer."""
-        now, offered = time.monotonic(), {_offer(cluster) for cluster in clusters}
-        self._queues = {
-            offer: queue
-            for offer, queue in self._queues.items()
-            if offer in offered and now - queue.began_at < RELOAD_SECONDS
-        }
-        idle = [cluster for cluster in clusters if cluster.available]
+        offered = {_offer(cluster) for cluster in clusters}
+        self._queues = {offer: queue for offer, queue in self._queues.items() if offer in offered}
+        idle = [cluster for cluster in clusters if cluster.task is None]
         by_offer = {_offer(cluster): cluster for cluster in idle}
         found = {offer: self._fitting(cluster, block, skip) for offer, cluster in by_offer.items()}
         return {cluster.index: found[_offer(cluster)] for cluster in idle}
@@ -72,7 +67,12 @@ class ClaimFinder:
             queue.tasks = dict.fromkeys(sorted({*queue.loading.result(), *queue.tasks}))
             queue.loading = None
         page = list(islice((task for task in queue.tasks if task not in skip), _PAGE))
+        if queue.checked == (page, block):
+            return page
         fitting = self._reader.claimable(page, cluster.index, block)
+        if self._wanted:
+            fitting = [task.index for task in self._reader.tasks(fitting, block) if self._wanted(task)]
+        queue.checked = (fitting, block)
         for task in set(page).difference(fitting):
             del queue.tasks[task]
         return fitting

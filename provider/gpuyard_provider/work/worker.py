@@ -2,48 +2,32 @@
 
 import errno
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.errors import ChainError, InputError, NotFoundError, ResultError
-from gpuyard_protocol.model.images import Image, parse_image
-from gpuyard_protocol.model.spec import NewerSpecError, Spec, decode_spec, encode_spec
+from gpuyard_protocol.errors import ChainError, NotFoundError
+from gpuyard_protocol.model.spec import decode_spec
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration, parse_size
-from gpuyard_protocol.wire.archive import file_digest, repack
+from gpuyard_protocol.wire.archive import file_digest
 from gpuyard_provider.background import finishes_within, in_background
-from gpuyard_provider.config import JobsConfig
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.machine import Machine
-from gpuyard_provider.pulling import pull_image
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Phase, Run, RunError
-from gpuyard_provider.runtime.interface import EngineError, Exit, Runtime, Step
+from gpuyard_provider.runtime.interface import EngineError, Exit, Step
+from gpuyard_provider.work.packing import pack
+from gpuyard_provider.work.preparing import image_named, prepare
+from gpuyard_provider.work.verdicts import STOPPED_AT_ONCE, describe, judge
+from gpuyard_provider.work.workshop import Workshop
 
 log = logging.getLogger(__name__)
 
-FRAMEWORK_LABEL = "gpuyard.framework"
 OUTAGE_PATIENCE = 120
 _KILLED = (137, 143, 255)
-
-
-@dataclass(frozen=True)
-class Workshop:
-    """What all workers share. `changed` wakes the daemon."""
-
-    reader: Reader
-    journal: Journal
-    runtime: Runtime
-    machine: Machine
-    jobs: JobsConfig
-    state: Path
-    changed: Callable[[], None]
+_LOG_TAIL = 2048
 
 
 class Worker:
@@ -103,7 +87,7 @@ class Worker:
                 self._lost_engine |= engine
                 failures = 1 if time.monotonic() - began > OUTAGE_PATIENCE else failures + 1
                 if failures == 1:
-                    log.warning("Run %s waits: %s", self._key, error)
+                    log.warning("Task %d waits: %s", self._run.task, error, extra={"task": self._run.task})
                 if not engine and self._stopping.is_set():
                     return None
                 if failures > OUTAGE_PATIENCE:
@@ -115,7 +99,11 @@ class Worker:
         run = self._shop.journal.give_verdict(self._key, error.ending)
         if run.phase is Phase.PACK and run.verdict and run.verdict.reason is Reason.FINISHED:
             self._shop.journal.change(self._key, verdict=error.ending)  # No result, no success.
-        self._files.say(str(error))
+        self._say(str(error))
+
+    def _say(self, message: str) -> None:
+        with suppress(OSError):  # On a full disk the run must still end.
+            self._files.say(message)
 
     def _enter(self, phase: Phase) -> None:
         run, now = self._run, time.time()
@@ -125,27 +113,9 @@ class Worker:
         self._shop.changed()
 
     def _prepare(self) -> None:
-        run = self._run
-        images = [_image(name) for name in (run.data_image, run.train_image) if name]
-        if run.spec is None:
-            self._shop.journal.change(self._key, spec=encode_spec(self._read_spec(run)).decode())
-        for image in dict.fromkeys(images):
-            pull_image(self._runtime, image, self._files, self._stopping)
         if not self._stopping.is_set():
-            framework = self._runtime.labels(images[-1]).get(FRAMEWORK_LABEL, "")
-            self._shop.journal.change(self._key, framework=framework.replace("\0", "")[:128] or None)
-
-    def _read_spec(self, run: Run) -> Spec:
-        task = self._shop.reader.task(run.task)
-        if task.fingerprint != run.fingerprint:
-            raise ChainError(f"Task {run.task} is no longer the task that was assigned.")
-        encoded = self._shop.reader.submission(task).spec
-        try:
-            return decode_spec(encoded)
-        except NewerSpecError as error:
-            raise RunError(Reason.DECLINED, "spec_too_new", str(error)) from None
-        except InputError as error:
-            raise RunError(Reason.JOB_FAILED, "invalid_spec", str(error)) from None
+            prepare(self._shop, self._run, self._files, self._stopping)
+            self._lost_engine = False
 
     def _run_container(self) -> None:
         run = self._run
@@ -153,6 +123,7 @@ class Worker:
             if self._stopping.is_set():
                 return
             self._runtime.create(self._step(run))
+            self._lost_engine = False
             self._files.say(f"running the {run.phase} image")
             run = self._shop.journal.change(self._key, launched=True, log_offset=self._files.log_size())
         elif not self._runtime.exists(run.key, run.phase):
@@ -160,71 +131,72 @@ class Worker:
         elif (unseen := self._runtime.exit(run.key, run.phase)) and unseen.code in _KILLED:
             self._lost_engine |= not unseen.out_of_memory  # A reboot looks like this.
         self._runtime.start(run.key, run.phase)
-        ending = _judge(run.phase, self._follow(run), self._lost_engine)
-        self._lost_engine = False
+        ending = self._judge(run, self._follow(run))
         if ending and not self._run.signalled:
             # It ended by itself, perhaps while no daemon ran, and that outweighs a limit that passed since.
             self._shop.journal.change(self._key, verdict=ending)
 
+    def _judge(self, run: Run, outcome: Exit) -> Ending | None:
+        """A failure is the job's only if the machine passes its checks."""
+        if self._run.signalled:
+            return None
+        caretaker = self._shop.caretaker
+        # An engine that goes down stops its containers, and a program may answer that by exiting with 0.
+        if caretaker.engine_is_stopping() or (self._lost_engine and outcome.code):
+            return Ending(Reason.PROVIDER_FAILED, "engine_restarted", outcome.code)
+        if outcome.code and (cause := caretaker.fault_behind(run)):
+            return Ending(Reason.PROVIDER_FAILED, cause, outcome.code)
+        return judge(run.phase, outcome, self._files.log_tail(_LOG_TAIL) if outcome.code else b"")
+
     def _step(self, run: Run) -> Step:
         spec, machine = decode_spec((run.spec or "").encode()), self._shop.machine
-        gpus, is_data = machine.gpus_among(run.devices), run.phase is Phase.DATA
-        facts = {"JOB": run.job, "TASK": run.task, "ATTEMPT": run.attempt, "GPU_COUNT": len(gpus)}
+        devices, is_data = machine.among(run.devices), run.phase is Phase.DATA
+        if len(devices) < len(run.devices):
+            raise RunError(Reason.PROVIDER_FAILED, "gpu_lost", "the machine no longer has the job's GPUs")
+        gpus = sum(not device.is_cpu for device in devices)
+        facts = {"JOB": run.job, "TASK": run.task, "ATTEMPT": run.attempt, "GPU_COUNT": gpus}
         return Step(
             run=run.key,
             phase=run.phase,
-            image=_image(run.data_image if is_data else run.train_image),
+            image=image_named(run.data_image if is_data else run.train_image),
             command=spec.data_command if is_data else spec.command,
             env=spec.env | {f"GPUYARD_{name}": str(value) for name, value in facts.items()},
-            gpus=gpus,
-            cpus=machine.cpus_per_device * len(run.devices),
-            memory=machine.memory_per_device * len(run.devices),
+            grant=machine.grant(run.devices),
+            limits=machine.limits(len(devices)),
         )
 
     def _follow(self, run: Run) -> Exit:
         """Copies the container's output to the log until it stops. A verdict stops it."""
-        limit, grace = parse_size(self._shop.jobs.log_limit), parse_duration(self._shop.jobs.stop_grace)
+        limit = parse_size(self._shop.jobs.log_limit)
         while True:
             chunks = self._runtime.output(run.key, run.phase)
             copying = in_background(partial(self._files.copy_output, chunks, run.log_offset, limit), run.key)
             while not finishes_within(copying, 0.2):
                 if self._stopping.is_set() and not self._runtime.exit(run.key, run.phase):
-                    self._signal(run, grace)
-            copying.result()
-            if self._files.log_size() >= limit:
+                    self._signal()
+            if not copying.result():
                 self._shop.journal.give_verdict(self._key, Ending(Reason.JOB_FAILED, "log_limit"))
-                self._signal(run, grace)
+                self._signal()
             if outcome := self._runtime.exit(run.key, run.phase):
                 return outcome
-            time.sleep(0.05)
+            if self._stopping.wait(0.05):
+                self._signal()
 
-    def _signal(self, run: Run, grace: int) -> None:
+    def _signal(self) -> None:
         self._shop.journal.change(self._key, signalled=True)
-        self._runtime.stop(run.key, run.phase, grace)
+        self._halt()
 
     def _halt(self) -> None:
         if (run := self._run).launched:
-            self._runtime.stop(run.key, run.phase, parse_duration(self._shop.jobs.stop_grace))
+            at_once = run.verdict is not None and run.verdict.cause in STOPPED_AT_ONCE
+            self._runtime.stop(
+                run.key, run.phase, 0 if at_once else parse_duration(self._shop.jobs.stop_grace)
+            )
 
     def _pack(self) -> None:
-        if self._files.result.exists() or not self._runtime.exists(self._key, Phase.TRAIN):
-            return
-        given, draft = self._files.folder / "output.tar", self._files.folder / "draft.tar"
-        try:
-            with given.open("wb") as file:
-                file.writelines(self._runtime.read_result(self._key))
-            left_out = repack(given, draft)
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            draft.replace(self._files.result)
-        except ResultError as error:
-            raise RunError(Reason.JOB_FAILED, "too_many_files", str(error)) from None
-        finally:
-            given.unlink(missing_ok=True)
-            draft.unlink(missing_ok=True)
-        if left_out:
-            names = ", ".join(name[:80] for name in left_out[:5])
-            self._files.say(f"left {len(left_out)} links or special files out of the result: {names}")
+        if not self._files.result.exists() and self._runtime.exists(self._key, Phase.TRAIN):
+            limit = self._shop.machine.limits(len(self._run.devices)).disk
+            pack(self._runtime.read_result(self._key), self._files, limit)
 
     def _finish(self) -> None:
         run = self._run
@@ -234,36 +206,17 @@ class Worker:
             ending = replace(ending, result_digest=file_digest(self._files.result))
         elif ending.reason is Reason.FINISHED:
             ending = Ending(Reason.PROVIDER_FAILED, "container_lost")
-        self._files.say(describe(ending, run))
+        self._say(describe(ending, run))
         now = time.time()
         self._shop.journal.change(self._key, ending=ending, ended_at=now, phase_seconds=_timed(run, now))
-        log.info("Task %d: %s.", run.task, describe(ending, run))
-        self._shop.changed()
-
-
-def describe(ending: Ending, run: Run) -> str:
-    if ending.reason is Reason.FINISHED:
-        return "finished"
-    phase = next((name for name in reversed(run.phase_seconds) if name != Phase.PACK), Phase.PULL)
-    cause = f"exit code {ending.exit_code}" if ending.cause == "exit_code" else ending.cause
-    reason = ending.reason.label
-    return f"{reason} in the {phase} phase" + (f": {cause}" if cause not in (None, reason) else "")
+        facts = {
+            "task": run.task,
+            "cluster": run.cluster,
+            "reason": ending.reason.label,
+            "cause": ending.cause,
+        }
+        log.info("Task %d: %s.", run.task, describe(ending, run), extra=facts)
 
 
 def _timed(run: Run, now: float) -> dict[str, float]:
     return run.phase_seconds | {run.phase.value: round(max(now - run.phase_began_at, 0), 3)}
-
-
-def _image(name: str) -> Image:
-    try:
-        return parse_image(name)
-    except InputError as error:
-        raise RunError(Reason.JOB_FAILED, "invalid_image", str(error)) from None
-
-
-def _judge(phase: Phase, outcome: Exit, lost_engine: bool) -> Ending | None:
-    if outcome.code == 0:
-        return Ending(Reason.FINISHED) if phase is Phase.TRAIN else None
-    if lost_engine:  # An engine that goes down takes its containers with it.
-        return Ending(Reason.PROVIDER_FAILED, "engine_restarted", outcome.code)
-    return Ending(Reason.JOB_FAILED, "out_of_memory" if outcome.out_of_memory else "exit_code", outcome.code)

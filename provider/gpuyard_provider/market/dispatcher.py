@@ -7,26 +7,36 @@ from collections.abc import Iterator, Sequence
 from gpuyard_protocol.chain.calls import Call, Calls
 from gpuyard_protocol.chain.sender import Pending, Sender
 from gpuyard_protocol.errors import Error, NotFoundError, RevertError
-from gpuyard_protocol.model.types import ClusterMode, Update
+from gpuyard_protocol.model.types import Block, ClusterMode, Update
 from gpuyard_provider.notices import Notices
-from gpuyard_provider.plan import ChainAction, Claim, Expire, SetMode
+from gpuyard_provider.plan.actions import ChainAction, Claim, Expire, SetMode
 
 log = logging.getLogger(__name__)
 
 _BATCH = 20
 _RETRY_SECONDS = 2
+_POLL_SECONDS = 2
 
 
 class Dispatcher:
     def __init__(self, sender: Sender, calls: Calls, notices: Notices) -> None:
+        self.sent = 0
+        self.fees = 0
         self._sender = sender
         self._calls = calls
         self._notices = notices
         self._pending: list[Pending] = []
         self._mined_in = 0
+        self._polled: tuple[Block | None, float] = (None, 0)
         self._refused_at: dict[Call, float] = {}
 
-    def collect(self) -> None:
+    def collect(self, head: Block, *, forked: bool) -> None:
+        """A receipt comes with a block, so between blocks it asks only now and then."""
+        if forked:
+            self._mined_in = 0
+        if head == self._polled[0] and time.monotonic() - self._polled[1] < _POLL_SECONDS:
+            return
+        self._polled = head, time.monotonic()
         for pending in list(self._pending):
             try:
                 receipt = self._sender.poll(pending)
@@ -36,6 +46,7 @@ class Dispatcher:
                 if receipt is None:
                     continue
                 self._mined_in = max(self._mined_in, receipt.block_number)
+                self.fees += receipt.fee
             self._pending.remove(pending)
 
     def is_ready(self, block: int) -> bool:
@@ -45,7 +56,7 @@ class Dispatcher:
     def send(self, actions: Sequence[ChainAction]) -> None:
         now = time.monotonic()
         self._refused_at = {call: at for call, at in self._refused_at.items() if now - at < _RETRY_SECONDS}
-        for call, notes in self._transactions(actions):
+        for call, covered in self._transactions(actions):
             if call in self._refused_at:
                 continue
             try:
@@ -54,10 +65,11 @@ class Dispatcher:
                 self._refused_at[call] = now
                 self._notices.warn(str(error))
             else:
-                for note in notes:
-                    log.info("%s", note)
+                self.sent += 1
+                for action in covered:
+                    _announce(action)
 
-    def _transactions(self, actions: Sequence[ChainAction]) -> Iterator[tuple[Call, list[str]]]:
+    def _transactions(self, actions: Sequence[ChainAction]) -> Iterator[tuple[Call, Sequence[ChainAction]]]:
         """Pauses go first, or the end of a task would hand its cluster the next one."""
         modes = [action for action in actions if isinstance(action, SetMode)]
         yield from self._set_modes([action for action in modes if action.mode is ClusterMode.PAUSED])
@@ -68,18 +80,24 @@ class Dispatcher:
         # One transaction each, as another provider may be first.
         for action in actions:
             if isinstance(action, Claim):
-                yield self._calls.claim(action.task, action.cluster), [f"Claiming task {action.task}."]
+                yield self._calls.claim(action.task, action.cluster), [action]
             elif isinstance(action, Expire):
-                yield self._calls.expire(action.task), [f"Expiring another provider's task {action.task}."]
+                yield self._calls.expire(action.task), [action]
 
-    def _set_modes(self, actions: Sequence[SetMode]) -> Iterator[tuple[Call, list[str]]]:
+    def _set_modes(self, actions: Sequence[SetMode]) -> Iterator[tuple[Call, Sequence[ChainAction]]]:
         for start in range(0, len(actions), _BATCH):
             batch = actions[start : start + _BATCH]
             call = self._calls.batch([self._calls.set_mode(action.cluster, action.mode) for action in batch])
-            yield call, [_describe(action) for action in batch]
+            yield call, batch
 
 
-def _describe(action: SetMode) -> str:
-    if action.mode is ClusterMode.OPEN:
-        return f"Opening cluster {action.cluster}."
-    return f"Pausing cluster {action.cluster}: {action.why.rstrip('.')}."
+def _announce(action: ChainAction) -> None:
+    match action:
+        case SetMode(cluster, ClusterMode.OPEN):
+            log.info("Opening cluster %d.", cluster, extra={"cluster": cluster})
+        case SetMode(cluster, _, why):
+            log.info("Pausing cluster %d: %s.", cluster, why.rstrip("."), extra={"cluster": cluster})
+        case Claim(task, cluster):
+            log.info("Claiming task %d.", task, extra={"task": task, "cluster": cluster})
+        case Expire(task):
+            log.info("Expiring another provider's task %d.", task, extra={"task": task})

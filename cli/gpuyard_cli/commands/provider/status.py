@@ -1,0 +1,51 @@
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from gpuyard_cli.options import Json, ProviderConfig
+from gpuyard_cli.terminal import show, show_json, show_table
+
+if TYPE_CHECKING:
+    from gpuyard_provider.status.records import Record
+
+# The records of a table are those of its kind that have its first field.
+_TABLES = [
+    ("member", ("host", "state", "gpu", "slots_free", "share", "avail_mb", "disk_mb", "reconcile"), "why"),
+    ("note", ("cluster", "gpu", "mode", "task"), "why"),
+    ("cell", ("program", "state", "reserved"), None),
+    ("note", ("check",), "what to do"),
+    ("decision", ("at_s",), "decision"),
+]
+
+
+def status(
+    config: ProviderConfig = None,
+    form: Annotated[
+        Literal["tables", "lines"], typer.Option("--format", help="`lines` is one record a line.")
+    ] = "tables",
+    as_json: Json = False,
+) -> None:
+    """Show the machine, its clusters and its tasks, as the daemon sees them."""
+    from gpuyard_provider.config import provider_files
+    from gpuyard_provider.status.records import read_status
+
+    files = provider_files(config)
+    records = read_status(files.status(files.read_config()))
+    if as_json:
+        show_json([record.flat() for record in records])
+    elif form == "lines":
+        show("\n".join(record.line() for record in records))
+    else:
+        _show_tables(records)
+
+
+def _show_tables(records: "list[Record]") -> None:
+    for kind, names, reason in _TABLES:
+        rows = [record for record in records if record.kind == kind and names[0] in record.fields]
+        if not rows:
+            continue
+        if kind != "member":
+            show("")
+        reasons = [reason] if reason and any(row.reason for row in rows) else []
+        cells = [[*(row.fields[name] for name in names), *(row.reason for _ in reasons)] for row in rows]
+        show_table([name.replace("_", " ") for name in (*names, *reasons)], cells)

@@ -1,0 +1,79 @@
+"""Limits on what anyone may ask of the gateway, before any signature is checked."""
+
+import asyncio
+import time
+from collections import Counter
+from ipaddress import ip_network
+from typing import Any
+
+from fastapi.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+LARGEST_HEAD = 8 * 1024
+REQUESTS_PER_SECOND = 100
+CONNECTIONS_PER_PEER = 128
+REQUEST_SECONDS = 10
+
+
+class RequestGuard:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._second = 0
+        self._requests: Counter[str] = Counter()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._refusal(scope) or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._requests = second, Counter()
+        peer = _peer(scope.get("client"))
+        self._requests[peer] += 1
+        if self._requests[peer] > REQUESTS_PER_SECOND:
+            return _answer(
+                429, f"The limit is {REQUESTS_PER_SECOND} requests a second.", {"Retry-After": "1"}
+            )
+        size = len(scope["raw_path"]) + len(scope["query_string"])
+        if size + sum(len(name) + len(value) for name, value in scope["headers"]) > LARGEST_HEAD:
+            return _answer(
+                431, f"The limit is {LARGEST_HEAD} bytes of URL and headers.", {"Connection": "close"}
+            )
+        headers = dict(scope["headers"])
+        if b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0":
+            return _answer(413, "This route takes no body.", {"Connection": "close"})
+        return None
+
+
+class GuardedConnection(H11Protocol):
+    """Keeps one peer from holding all connections, or one connection with a request that it never ends."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.peer = _peer(self.client)
+        if (
+            sum(getattr(other, "peer", None) == self.peer for other in self.connections)
+            > CONNECTIONS_PER_PEER
+        ):
+            transport.abort()
+        self._close_if_idle(None)
+
+    def _close_if_idle(self, last_seen: object) -> None:
+        idle = self.cycle is None or self.cycle.response_complete
+        state = (self.cycle,) if idle else None
+        if idle and state == last_seen:
+            self.transport.close()
+        elif not self.transport.is_closing():
+            asyncio.get_running_loop().call_later(REQUEST_SECONDS, self._close_if_idle, state)
+
+
+def _peer(client: tuple[str, int] | None) -> str:
+    """One IPv6 subscriber has a whole /64."""
+    host = client[0] if client else ""
+    if ":" not in host or "." in host:
+        return host
+    return str(ip_network((host.partition("%")[0], 64), strict=False))
+
+
+def _answer(status: int, detail: str, headers: dict[str, str]) -> JSONResponse:
+    return JSONResponse({"detail": detail}, status, headers)

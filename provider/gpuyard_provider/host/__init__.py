@@ -1,0 +1,1 @@
+"""The machine: what it has, whether it is well, and whether its owner needs it."""

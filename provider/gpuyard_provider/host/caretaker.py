@@ -1,0 +1,141 @@
+"""Looks after the machine while the daemon runs: its checks, its owner's load, and its disk."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.units import parse_duration, parse_size
+from gpuyard_provider.background import keep_doing
+from gpuyard_provider.host import checks
+from gpuyard_provider.host.busy import Busyness, Load, next_busyness
+from gpuyard_provider.host.disks import free_space
+from gpuyard_provider.host.eviction import evict_images
+from gpuyard_provider.host.health import Check, Health
+from gpuyard_provider.host.load import LoadMeter
+from gpuyard_provider.host.witness import witnesses
+from gpuyard_provider.market.watcher import Watcher
+from gpuyard_provider.provider import Provider
+from gpuyard_provider.run_files import RunFiles
+from gpuyard_provider.runs import Run
+from gpuyard_provider.runtime.interface import Engine, EngineError
+
+
+class Caretaker:
+    def __init__(self, provider: Provider, watcher: Watcher, changed: Callable[[], None]) -> None:
+        self.engine = Engine("", "", provider.state, keeps_containers=False)  # Until it has answered.
+        self.load = Load()
+        self.busyness = Busyness()
+        self._provider = provider
+        self._runtime = provider.runtime
+        self._machine = machine = provider.machine
+        self._watcher = watcher
+        self._changed = changed
+        self._least_free = parse_size(provider.config.machine.min_free_disk)
+        self._witnesses = witnesses(self._runtime, machine, provider.config.machine.check_image)
+        self._meter = LoadMeter(
+            machine.grant([one.id for one in machine.devices]).nvidia, self._runtime.container_ids
+        )
+        self._surveyed: set[str] = set()
+        chain_id = provider.reader.node.chain_id
+        self.health = Health(
+            [
+                Check("engine", self._check_engine, 5),
+                Check("network", self._runtime.guard_network, 5),
+                Check("disk", lambda: checks.check_disk(self._folders(), self._least_free), 2),
+                Check("gas", self._check_gas, 300),
+                Check("clock", lambda: checks.check_clock(chain_id, watcher.clock.skew), 10),
+                # A cluster with no device behind it is paused anyway, and the others can go on.
+                Check("devices", partial(checks.check_devices, machine), 300, set()),
+                *(Check(one.name, one.examine, 60, one.models) for one in self._witnesses),
+            ],
+            changed,
+        )
+
+    def start(self, stopping: threading.Event) -> None:
+        self.health.look("engine")
+        self.health.start(stopping)
+        keep_doing(self._tidy, 5, stopping)
+        if self._provider.config.busy.action != "ignore":
+            keep_doing(self._weigh_load, 1, stopping)
+
+    def leave(self) -> None:
+        """Takes away what only running jobs need, if there are none."""
+        if all(run.ending for run in self._provider.journal.open_runs()):
+            with suppress(Error):
+                for key in self._runtime.runs():
+                    self._runtime.remove(key)
+                self._runtime.release()
+
+    def take_survey(self) -> set[str]:
+        """The runs that have been seen in the engine since the last call."""
+        surveyed, self._surveyed = self._surveyed, set()
+        return surveyed
+
+    def disk_is_full(self) -> bool:
+        return any(
+            free is not None and free < self._least_free // 4 for free in map(free_space, self._folders())
+        )
+
+    def engine_is_stopping(self) -> bool:
+        return not self.engine.keeps_containers and not self._runtime.answers()
+
+    def has_lost_gpus(self, run: Run) -> bool:
+        return any(
+            run.phase_began_at < one.lost_at
+            for one in self._witnesses
+            if one.devices.intersection(run.devices)
+        )
+
+    def fault_behind(self, run: Run) -> str | None:
+        """What is wrong with the machine, if that could have failed the run's container."""
+        if self.disk_is_full():
+            return "host_disk_full"
+        if not all(
+            self.health.look(one.name) for one in self._witnesses if one.devices.intersection(run.devices)
+        ):
+            return "gpu_failed"
+        return "gpu_lost" if self.has_lost_gpus(run) else None
+
+    def _folders(self) -> list[Path]:
+        return [self._provider.state, self.engine.folder]
+
+    def _check_engine(self) -> str:
+        self.engine = self._runtime.check()
+        return self.engine.name
+
+    def _check_gas(self) -> str:
+        # Once short it needs more, or a wobbling price would pause and open the clusters by turns.
+        clusters = len(self._watcher.holdings.clusters)
+        return self._provider.check_gas(1.5 * clusters + 0.5 if self.health.is_failing("gas") else clusters)
+
+    def _weigh_load(self) -> None:
+        runs = self._provider.journal.open_runs()
+        with suppress(EngineError):
+            self.load = self._meter.sample(
+                {device for run in runs if run.holds_devices for device in run.devices}
+            )
+            before = self.busyness
+            self.busyness = next_busyness(before, self.load, time.monotonic(), self._provider.config.busy)
+            if self.busyness.why != before.why:
+                self._changed()
+
+    def _tidy(self) -> None:
+        journal = self._provider.journal
+        for key in journal.closed_before(
+            time.time() - parse_duration(self._provider.config.jobs.keep_results)
+        ):
+            RunFiles.of(self._provider.state, key).remove()
+            journal.forget(key)
+        with suppress(EngineError):
+            ours = tuple(one.key for one in self._witnesses)
+            self._surveyed = {key for key in self._runtime.runs() if not key.startswith(ours)}
+            evict_images(self._runtime.images, journal, self._needs_room)
+
+    def _needs_room(self) -> bool:
+        free = free_space(self.engine.folder)
+        for_jobs = self._machine.limits(len(self._machine.devices)).disk
+        return free is not None and free < self._least_free + for_jobs // 2

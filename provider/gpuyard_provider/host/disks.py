@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+_FEWEST_INODES = 10_000
+
+
+def free_space(folder: Path) -> int | None:
+    """None for a folder that is not on this machine. A disk with no inodes left is full too."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return None
+    return 0 if disk.f_files and disk.f_favail < _FEWEST_INODES else disk.f_bavail * disk.f_frsize

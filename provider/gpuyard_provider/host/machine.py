@@ -1,0 +1,113 @@
+"""What this machine has for rent."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from gpuyard_protocol.errors import Error, InputError
+from gpuyard_protocol.model.gpus import CPU, gpu_id, gpu_names
+from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.model.units import parse_size
+from gpuyard_provider.config import AcceleratorConfig, MachineConfig, ProviderConfig
+from gpuyard_provider.host.disks import free_space
+from gpuyard_provider.host.nvidia import find_nvidia_gpus
+from gpuyard_provider.runtime.interface import EngineError, Grant, Limits, Runtime
+
+_SHARE_OF_MEMORY = 0.75
+_PROCESSES_PER_DEVICE = 4096
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU, known by its UUID, another card, known by its first device, or a CPU slot."""
+
+    id: str
+    gpu_id: int
+    grant: Grant = field(default_factory=Grant)
+    accelerator: AcceleratorConfig | None = None
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.gpu_id == gpu_id(CPU)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`missing` says what the config offers and the machine lacks. The rest can still be rented."""
+
+    devices: tuple[Device, ...]
+    per_device: Limits
+    missing: str | None = None
+
+    def among(self, ids: Collection[str]) -> list[Device]:
+        return [device for device in self.devices if device.id in ids]
+
+    def grant(self, ids: Collection[str]) -> Grant:
+        return sum((device.grant for device in self.among(ids)), Grant())
+
+    def limits(self, count: int) -> Limits:
+        one = self.per_device
+        return Limits(one.cpus * count, one.memory * count, one.disk * count, one.processes * count)
+
+
+def machine_of(config: ProviderConfig, runtime: Runtime, state: Path) -> Machine:
+    return describe_machine(config.machine, 0 if config.machine.disk else free_for_jobs(runtime, state))
+
+
+def free_for_jobs(runtime: Runtime, state: Path) -> int:
+    """The free space on the engine's disk. That of `state` stands in if the engine is down or elsewhere."""
+    folders = [state, *state.parents]
+    with suppress(EngineError):
+        folders.insert(0, runtime.check().folder)
+    return next(free for free in map(free_space, folders) if free is not None)
+
+
+def describe_machine(config: MachineConfig, free_disk: int) -> Machine:
+    """Jobs may use half of `free_disk`, unless the config says how much."""
+    wanted = dict.fromkeys(uuid.strip() for uuid in config.gpus)
+    try:
+        present, missing = find_nvidia_gpus() if wanted else {}, None
+    except Error as error:
+        present, missing = {}, str(error)
+    for uuid in sorted(wanted.keys() - present.keys()):
+        missing = missing or f"The GPU {quote(uuid)} is not in this machine. Compare `nvidia-smi -L`."
+    others = [*_cards(config), *(Device(f"{CPU}-{slot}", gpu_id(CPU)) for slot in range(config.cpu_slots))]
+    if not (count := len(wanted) + len(others)):
+        raise InputError("The config offers nothing. Set machine.gpus or machine.cpu_slots.")
+    gpus = [Device(uuid, gpu_id(present[uuid]), Grant(nvidia=(uuid,))) for uuid in wanted if uuid in present]
+    return Machine((*gpus, *others), _share(config, free_disk, count), missing)
+
+
+def _cards(config: MachineConfig) -> Iterator[Device]:
+    taken: set[str] = set()
+    for kind in config.accelerators or ():
+        for card in kind.cards:
+            if twice := taken.intersection(card):
+                raise InputError(f"{min(twice)} is part of two cards. If they share it, list it in `shared`.")
+            taken.update(card)
+            names = (*card, *kind.shared)
+            nodes = tuple(name for name in names if name.startswith("/"))
+            cdi = tuple(name for name in names if name not in nodes)
+            grant = Grant(cdi=cdi, nodes=nodes, mounts=kind.mounts, groups=kind.groups, env=kind.env)
+            yield Device(card[0], gpu_id(gpu_names(kind.model)[0]), grant, kind)
+
+
+def _share(config: MachineConfig, free_disk: int, count: int) -> Limits:
+    cores = os.cpu_count() or 1
+    memory = parse_size(config.memory) if config.memory else psutil.virtual_memory().total * _SHARE_OF_MEMORY
+    disk = parse_size(config.disk) if config.disk else free_disk // 2
+    processes = config.processes or min(_PROCESSES_PER_DEVICE * count, _most_processes() // 2)
+    return Limits(
+        min(config.cpus or cores, cores) / count, int(memory / count), disk // count, processes // count
+    )
+
+
+def _most_processes() -> int:
+    try:
+        return min(int(Path("/proc/sys/kernel", name).read_text()) for name in ("pid_max", "threads-max"))
+    except OSError:
+        return 32768

@@ -1,0 +1,1 @@
+"""The daemon's side of the chain: what it reads, and what it sends."""

@@ -1,0 +1,45 @@
+"""Work for idle clusters, beyond what the contract hands them."""
+
+import time
+from collections.abc import Sequence
+
+from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.model.events import Event
+from gpuyard_protocol.model.types import Cluster
+from gpuyard_provider.config import JobsConfig
+from gpuyard_provider.market.claims import ClaimFinder
+from gpuyard_provider.market.expiries import ExpiryFinder
+from gpuyard_provider.plan.observation import Leads
+from gpuyard_provider.policy import is_choosy, refusal
+
+# A lagging node can leave out an event, so some time after any news the queues are read afresh.
+_RELOAD_SECONDS = 120
+
+
+class Scout:
+    def __init__(self, reader: Reader, provider: str, jobs: JobsConfig) -> None:
+        self._claims = ClaimFinder(
+            reader, (lambda task: not refusal(task, jobs)) if is_choosy(jobs) else None
+        )
+        self._expiries = ExpiryFinder(reader, provider)
+        self._postponed: dict[int, float] = {}
+        self._reload_at: float | None = None
+
+    def note(self, events: Sequence[Event] | None) -> None:
+        """None means that events were lost."""
+        if events is None or (self._reload_at and time.monotonic() > self._reload_at):
+            self._claims.forget()
+            self._expiries.forget()
+            self._reload_at = None
+        for event in events or ():
+            self._claims.note(event)
+            self._expiries.note(event)
+            self._reload_at = self._reload_at or time.monotonic() + _RELOAD_SECONDS
+
+    def postpone(self, task: int, seconds: float) -> None:
+        self._postponed[task] = time.monotonic() + seconds
+
+    def leads(self, clusters: Sequence[Cluster], block: int, now: int) -> Leads:
+        self._postponed = {task: end for task, end in self._postponed.items() if end > time.monotonic()}
+        claimable = self._claims.find(clusters, block, skip=self._postponed)
+        return Leads(claimable, self._expiries.find(clusters, block, now))

@@ -1,0 +1,51 @@
+"""Tasks' specs. They are in events, which are slow to find again, so those that go by are kept."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from gpuyard_protocol.chain.fingerprints import fingerprint
+from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.errors import ChainError
+from gpuyard_protocol.model.events import Event, TaskSubmitted
+from gpuyard_provider.runs import Run
+
+_MOST_KEPT = 512
+
+
+class Specs:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._by_job: OrderedDict[int, bytes] = OrderedDict()
+        self._keeping, self._reading = threading.Lock(), threading.Lock()
+
+    def note(self, events: Iterable[Event]) -> None:
+        with self._keeping:
+            for event in events:
+                if isinstance(event, TaskSubmitted):
+                    self._by_job[event.task] = event.spec
+                    self._by_job.move_to_end(event.task)
+            while len(self._by_job) > _MOST_KEPT:
+                self._by_job.popitem(last=False)
+
+    def of(self, run: Run) -> bytes:
+        if (spec := self._if_its_own(run, self._by_job.get(run.job))) is not None:
+            return spec
+        with self._reading:  # One read serves a whole batch.
+            if (spec := self._if_its_own(run, self._by_job.get(run.job))) is not None:
+                return spec
+            found = self._reader.submissions_with(self._reader.task(run.task))
+            self.note([one for one in found if one.task >= run.job][:_MOST_KEPT])
+        for submission in (one for one in found if one.task == run.job):
+            if (spec := self._if_its_own(run, submission.spec)) is not None:
+                return spec
+        raise ChainError(
+            f"The node does not have the spec of task {run.task}. It may lag, or keep no old logs."
+        )
+
+    def _if_its_own(self, run: Run, spec: bytes | None) -> bytes | None:
+        """After a reorg, the same number can be another job's."""
+        if spec is None:
+            return None
+        own = fingerprint(run.client, run.cluster, run.data_image, run.train_image, spec) == run.fingerprint
+        return spec if own else None

@@ -1,0 +1,110 @@
+"""Which clusters are open, and which waiting tasks they claim."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpuyard_protocol.model.gpus import gpu_name
+from gpuyard_protocol.model.types import Cluster, ClusterMode
+from gpuyard_provider.plan.actions import Claim, Expire, SetMode, StayPaused
+from gpuyard_provider.plan.observation import Leads, Observation
+
+SHARES_GPUS = "it shares its GPUs with other shapes, and claims what fits"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`held` says why the cluster takes no task. One that shares its GPUs takes tasks only by claiming."""
+
+    cluster: Cluster
+    held: str | None
+    shares: bool
+
+    @property
+    def why_paused(self) -> str | None:
+        return self.held or (SHARES_GPUS if self.shares else None)
+
+
+def standings(seen: Observation) -> Iterator[Standing]:
+    """Older clusters have the first call on the machine's GPUs, and on its balance."""
+    present = Counter(device.gpu_id for device in seen.devices)
+    sizes = {(one.gpu_class.gpu_id, one.gpu_class.size) for one in seen.holdings.clusters}
+    shaped = Counter(model for model, size in sizes if size in seen.shapes)
+    unassigned, balance = present.copy(), seen.holdings.balance
+    for cluster in seen.holdings.clusters:
+        model, size = cluster.gpu_class.gpu_id, cluster.gpu_class.size
+        shares = shaped[model] > 1
+        has = present[model] if shares else unassigned[model]
+        if has < size:
+            held: str | None = f"it needs {size} {gpu_name(model)}, and this machine has {has} unassigned"
+        else:
+            unassigned[model] -= size
+            held = _hold(cluster, seen)
+        if not held and (lacking := seen.rules.stake - cluster.stake):
+            if lacking > balance:
+                held = "a penalty has left it short of stake. `gpuyard provider register` makes that good"
+            else:
+                balance -= lacking
+        yield Standing(cluster, held, shares)
+
+
+def _hold(cluster: Cluster, seen: Observation) -> str | None:
+    if seen.stopping:
+        return "the daemon is stopping"
+    if cluster.index in seen.cordons:
+        return "it is cordoned"
+    return seen.troubles.get(None) or seen.troubles.get(cluster.gpu_class.gpu_id)
+
+
+def set_modes(seen: Observation) -> Iterator[SetMode | StayPaused]:
+    for standing in standings(seen):
+        index, why = standing.cluster.index, standing.why_paused
+        if standing.cluster.mode is ClusterMode.OPEN:
+            if why:
+                yield SetMode(index, ClusterMode.PAUSED, why)
+        elif standing.held and not seen.stopping:
+            yield StayPaused(index, standing.held)
+        elif not why and seen.examined:
+            yield SetMode(index, ClusterMode.OPEN)
+
+
+def seeking_work(seen: Observation) -> list[Cluster]:
+    return [
+        one.cluster
+        for one in standings(seen)
+        if seen.examined and not one.held and one.shares == (one.cluster.mode is ClusterMode.PAUSED)
+    ]
+
+
+def seek_work(seen: Observation, leads: Leads) -> Iterator[Claim | Expire]:
+    """The oldest waiting tasks go first, as far as the free GPUs reach."""
+    seeking, free = seeking_work(seen), _free_devices(seen)
+    options = sorted(
+        (task, cluster.index, cluster.gpu_class.gpu_id, cluster.gpu_class.size)
+        for cluster in seeking
+        if cluster.task is None
+        for task in leads.claimable.get(cluster.index, ())[: len(seeking)]
+    )
+    tasks: set[int] = set()
+    claiming: set[int] = set()
+    for task, index, model, size in options:
+        if task not in tasks and index not in claiming and size <= free[model]:
+            tasks.add(task)
+            claiming.add(index)
+            free[model] -= size
+            yield Claim(task, index)
+    for cluster in seeking:
+        overdue = [task for task in leads.overdue.get(cluster.index, ()) if task not in tasks]
+        if overdue and cluster.index not in claiming:
+            tasks.add(overdue[0])
+            yield Expire(overdue[0])
+
+
+def _free_devices(seen: Observation) -> Counter[int]:
+    leaving = [run for run in seen.runs if run.holds_devices and run.key not in seen.holdings.by_key]
+    taken = {device for run in leaving for device in run.devices}
+    free = Counter(device.gpu_id for device in seen.devices if device.id not in taken)
+    for cluster in seen.holdings.clusters:
+        if cluster.task is not None:
+            free[cluster.gpu_class.gpu_id] -= cluster.gpu_class.size
+    return free

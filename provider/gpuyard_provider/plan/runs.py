@@ -1,0 +1,80 @@
+"""Which runs to begin, stop and clear away."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuyard_protocol.model.types import Cluster, Ending, Reason, Task
+from gpuyard_provider.plan.actions import Action, Begin, Close, Remove, Resume, Stop
+from gpuyard_provider.plan.observation import Observation
+from gpuyard_provider.policy import refusal
+from gpuyard_provider.runs import Run, run_key
+
+# An extension that was mined in the last second must have time to reach us.
+LIMIT_SLACK = 3
+
+
+def tend_runs(seen: Observation) -> Iterator[Action]:
+    held = seen.holdings.by_key
+    for run in seen.runs:
+        task = held.get(run.key)
+        if run.ending:
+            if task is None and seen.holdings.block >= run.block:
+                yield Close(run)
+            continue
+        if run.verdict is None and (verdict := _reason_to_stop(run, task, seen)):
+            yield Stop(run.key, verdict)
+        if run.key not in seen.working and not seen.stopping:
+            yield Resume(run.key)
+    unfinished = {run.key for run in seen.runs if not run.ending}
+    adoptable = held.keys() - {run.key for run in seen.runs}
+    yield from map(Remove, sorted(seen.in_engine - unfinished - adoptable - seen.working))
+
+
+def _reason_to_stop(run: Run, task: Task | None, seen: Observation) -> Ending | None:
+    if halt := seen.halts.get(run.key):
+        return halt
+    if task is None:
+        may_return = seen.unsettled and run.cluster not in seen.holdings.tasks
+        if may_return or (seen.holdings.block < run.block and not seen.unsettled):
+            return None
+        # Only a reorg that brings the task back would let the chain hear this.
+        return Ending(Reason.PROVIDER_FAILED, "taken_away")
+    if task.cancelled_at:
+        return Ending(Reason.CANCELLED)
+    slack = seen.rules.grace // 2 if seen.blind else LIMIT_SLACK
+    if seen.chain_time >= task.assigned_at + task.terms.time_limit + slack:
+        return Ending(Reason.TIME_LIMIT, "time_limit")
+    if seen.cordons.get(run.cluster):
+        return Ending(Reason.HANDED_BACK, "drained")
+    return Ending(Reason.HANDED_BACK, "owner_busy") if seen.giving_way else None
+
+
+def begin_runs(seen: Observation) -> Iterator[Begin]:
+    known = {run.key for run in seen.runs}
+    live = [run for run in seen.runs if run.holds_devices]
+    taken = {device for run in live for device in run.devices}
+    soon_free = {device for run in live if run.key not in seen.holdings.by_key for device in run.devices}
+    for cluster in seen.holdings.clusters:
+        task = seen.holdings.tasks.get(cluster.index)
+        if task is None or run_key(task) in known:
+            continue
+        size = cluster.gpu_class.size
+        model = [device.id for device in seen.devices if device.gpu_id == cluster.gpu_class.gpu_id]
+        free = [device for device in model if device not in taken]
+        run = Run.of(task, cluster.index, (), seen.wall_time, seen.holdings.block)
+        if verdict := _reason_to_refuse(task, cluster, seen):
+            yield Begin(replace(run, verdict=verdict))
+        elif len(free) >= size:
+            taken.update(free[:size])
+            yield Begin(replace(run, devices=tuple(free[:size])))
+        elif len(free) + len(soon_free.intersection(model)) < size:
+            yield Begin(replace(run, verdict=Ending(Reason.DECLINED, "no_free_gpu")))
+
+
+def _reason_to_refuse(task: Task, cluster: Cluster, seen: Observation) -> Ending | None:
+    """A provider that declines never gets the job again, so a passing reason hands it back."""
+    if cause := refusal(task, seen.jobs):
+        return Ending(Reason.DECLINED, cause)
+    if cluster.gpu_class.gpu_id in seen.troubles:
+        return Ending(Reason.PROVIDER_FAILED, "gpu_failed")
+    return Ending(Reason.HANDED_BACK, "provider_stopping") if seen.stopping else None

@@ -1,0 +1,69 @@
+"""The connection to an engine that speaks Docker's API: Docker itself, or Podman."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any
+
+import docker
+import urllib3.exceptions
+from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env
+
+from gpuyard_provider.runtime.interface import EngineError
+
+_CONNECTIONS = 256
+
+
+class DockerClient:
+    def __init__(self, host: str | None) -> None:
+        self._host = host
+
+    @contextmanager
+    def __call__(self) -> Iterator[docker.APIClient]:
+        """The API. Any failure that the caller does not handle leaves as an EngineError."""
+        with self._failures():
+            yield self._api
+
+    def answers(self) -> bool:
+        """Over a new connection: an engine that is shutting down still serves its old ones."""
+        try:
+            with self._failures(), closing(self._connect(self._api.api_version)) as api:
+                return bool(api.ping())
+        except EngineError:
+            return False
+
+    def info(self) -> dict[str, Any]:
+        with self() as api:
+            return dict(api.info())
+
+    @cached_property
+    def podman_version(self) -> tuple[int, ...] | None:
+        with self() as api:
+            parts = [part for part in api.version().get("Components") or [] if "Podman" in part["Name"]]
+        return tuple(map(int, re.findall(r"[0-9]+", parts[0]["Version"])[:2])) if parts else None
+
+    @cached_property
+    def _api(self) -> docker.APIClient:
+        return self._connect("auto")
+
+    def _connect(self, version: str) -> docker.APIClient:
+        where: dict[str, Any] = {"base_url": self._host} if self._host else dict(kwargs_from_env())
+        api = docker.APIClient(**where, version=version, timeout=120, max_pool_size=_CONNECTIONS)
+        api.trust_env = False  # A proxy for the internet is not the way to the engine.
+        return api
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            raise EngineError(f"The container engine failed: {error.explanation}") from None
+        except (DockerException, OSError, urllib3.exceptions.HTTPError) as error:
+            where = f" at {self._host}" if self._host else ""
+            if "Permission denied" in str(error):
+                remedy = 'is closed to this user. Run `sudo usermod -aG docker "$USER"`, and log in again'
+            else:
+                remedy = "does not answer. Start it, or set jobs.engine"
+            raise EngineError(f"The container engine{where} {remedy}.") from None

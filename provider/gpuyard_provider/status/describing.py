@@ -1,0 +1,100 @@
+"""From what the daemon has seen to status records. A fleet of one has one member, whose id is 0."""
+
+import os
+import platform
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from gpuyard_protocol.model.gpus import format_gpu
+from gpuyard_provider.host.busy import Load
+from gpuyard_provider.host.disks import free_space
+from gpuyard_provider.host.machine import Device, Machine
+from gpuyard_provider.plan.clusters import standings
+from gpuyard_provider.plan.observation import Observation
+from gpuyard_provider.runs import Run
+from gpuyard_provider.status.records import Record, Value
+
+_MB = 2**20
+
+
+def fleet_record(seen: Observation, term: int, applied: int | None, busy: bool) -> Record:
+    fields: dict[str, Value] = {
+        "n": 1,
+        "leader": 0,
+        "term": term,
+        "version": seen.holdings.block,
+        "applied": applied,
+    }
+    fields |= {"up": "0", "suspect": None, "cordon": "0" if _is_cordoned(seen) else None}
+    return Record(kind="fleet", fields=fields | {"busy_members": "0" if busy else None, "migrations": 0})
+
+
+def member_record(
+    seen: Observation, applied: int | None, load: Load, busy: bool, engine_folder: Path
+) -> Record:
+    memory, free = psutil.virtual_memory(), free_space(engine_folder)
+    rented = {device for run in seen.runs if run.holds_devices for device in run.devices}
+    fields: dict[str, Value] = {
+        "id": 0,
+        "state": "up",
+        "leader": 1,
+        "host": socket.gethostname(),
+        "gpu": ",".join(sorted({_backend(device) for device in seen.devices})) or None,
+        "arch": platform.machine(),
+        "cpus": os.cpu_count(),
+        "ram_mb": memory.total // _MB,
+        "avail_mb": memory.available // _MB,
+        "disk_mb": None if free is None else free // _MB,
+        "share": round(load.gpu_share, 2),
+        "psi_cpu": round(load.cpu_pressure, 3),
+        "slots_free": sum(device.id not in rented for device in seen.devices),
+        "cordoned": int(_is_cordoned(seen)),
+        "busy": int(busy),
+        "reconcile": "no-node" if seen.blind else "in-sync" if applied == seen.holdings.block else "applying",
+        "applied": applied,
+        "heard_ms": 0,
+    }
+    return Record(kind="member", fields=fields, reason=next(iter(seen.troubles.values()), None))
+
+
+def run_records(run: Run, machine: Machine) -> Iterator[Record]:
+    name, limits = f"task-{run.task}", machine.limits(len(run.devices))
+    backends = ",".join(sorted({_backend(device) for device in machine.among(run.devices)})) or None
+    program: dict[str, Value] = {"name": name, "hash": run.train_image.partition("@sha256:")[2][:16] or None}
+    program |= {
+        "cluster": run.cluster,
+        "lockstep": 0,
+        "at": "0",
+        "pin": None,
+        "replicas": 1,
+        "backends": backends,
+    }
+    program |= {"migrate": "never", "cpu": round(limits.cpus, 2), "mem_mb": limits.memory // _MB}
+    yield Record(kind="program", fields=program, reason=run.train_image)
+    state = "ended" if run.ending else "stopping" if run.verdict and run.holds_devices else run.phase.value
+    cell: dict[str, Value] = {"program": name, "member": 0, "placed": 1, "pinned": 0, "moving": None}
+    yield Record(kind="cell", fields=cell | {"reserved": ",".join(run.devices) or None, "state": state})
+    verdict: dict[str, Value] = {"program": name, "member": 0, "verdict": "chosen", "score": None}
+    yield Record(kind="explain", fields=verdict, reason="it is the only member")
+
+
+def cluster_notes(seen: Observation) -> Iterator[Record]:
+    for standing in standings(seen):
+        cluster = standing.cluster
+        fields: dict[str, Value] = {"cluster": cluster.index, "gpu": format_gpu(cluster.gpu_class)}
+        fields |= {"mode": cluster.mode.label, "task": cluster.task}
+        yield Record(kind="note", fields=fields, reason=standing.why_paused)
+
+
+def _is_cordoned(seen: Observation) -> bool:
+    clusters = seen.holdings.clusters
+    return bool(clusters) and all(cluster.index in seen.cordons for cluster in clusters)
+
+
+def _backend(device: Device) -> str:
+    return (
+        "cpu" if device.is_cpu else "cuda" if device.grant.nvidia else "cdi" if device.grant.cdi else "device"
+    )

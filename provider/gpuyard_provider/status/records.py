@@ -1,0 +1,82 @@
+"""The fleet's status as records, and their stored and printed forms."""
+
+import re
+import time
+from pathlib import Path
+from typing import Literal
+
+import psutil
+from pydantic import ValidationError
+
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.text import printable
+from gpuyard_protocol.model.validation import Document
+
+Value = int | float | str | None
+
+_SUSPECT_SECONDS = 15
+
+
+class Record(Document):
+    """A value of None is unknown or does not apply."""
+
+    kind: str
+    fields: dict[str, Value]
+    reason: str | None = None
+
+    def line(self) -> str:
+        """`kind key=value … -- reason`. No value holds a space, and no line another line."""
+        words = [f"{key}={_word(value)}" for key, value in self.fields.items()]
+        reason = ["--", *printable(self.reason).split()] if self.reason else []
+        return " ".join([self.kind, *words, *reason])
+
+    def flat(self) -> dict[str, Value]:
+        return {"kind": self.kind, **self.fields, "reason": self.reason}
+
+    def changed(self, **fields: Value) -> "Record":
+        return self.model_copy(update={"fields": self.fields | fields})
+
+
+class Snapshot(Document):
+    """What the daemon leaves on disk, so that its status can be read with no node and no key."""
+
+    version: Literal[1] = 1
+    pid: int | None
+    written_at: float
+    records: list[Record]
+
+    def write(self, path: Path) -> None:
+        draft = path.with_suffix(".draft")
+        draft.write_text(self.model_dump_json())
+        draft.replace(path)
+
+
+def read_status(path: Path) -> list[Record]:
+    """The daemon's last word, with its host marked down if it is not running, or suspect if it is silent."""
+    try:
+        snapshot = Snapshot.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        raise Error("The daemon has left no status. Start it with `gpuyard provider run`.") from None
+    silence = max(time.time() - snapshot.written_at, 0)
+    if not _is_running(snapshot):
+        state, why = "down", "the daemon is not running, and this is what it last knew"
+    elif silence > _SUSPECT_SECONDS:
+        state, why = "suspect", "the daemon has gone silent"
+    else:
+        state, why = "up", None
+    fleet, member, *rest = snapshot.records
+    fleet = fleet.changed(up="0" if state == "up" else None, suspect="0" if state == "suspect" else None)
+    member = member.changed(state=state, heard_ms=int(silence * 1000))
+    return [fleet, member.model_copy(update={"reason": why or member.reason}), *rest]
+
+
+def _is_running(snapshot: Snapshot) -> bool:
+    try:
+        process = psutil.Process(snapshot.pid) if snapshot.pid else None
+        return process is not None and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _word(value: Value) -> str:
+    return "-" if value in (None, "") else re.sub(r"\s+", "_", printable(str(value)))

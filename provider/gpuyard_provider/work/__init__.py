@@ -1,0 +1,1 @@
+"""Running tasks, and holding them to their limits."""

@@ -1,0 +1,86 @@
+"""Finds the running jobs that must be stopped for what no engine enforces or reports by itself."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gpuyard_protocol.model.types import Ending, Reason
+from gpuyard_provider.host.disks import free_space
+from gpuyard_provider.runs import Run
+from gpuyard_provider.runtime.interface import EngineError, Limits
+from gpuyard_provider.work.workshop import Workshop
+
+PATROL_SECONDS = 0.5
+_COUNT_SECONDS = 10
+_MEASURE_SECONDS, _BLIND_MEASURE_SECONDS = 300, 10
+_SACRIFICE_SECONDS = 10
+
+
+class Warden:
+    def __init__(self, shop: Workshop) -> None:
+        self.halts: dict[str, Ending] = {}
+        self._shop = shop
+        self._count_at: dict[str, float] = {}
+        self._use: dict[str, int] = {}
+        self._sacrificed_at = float("-inf")
+        # Only runs that an earlier daemon began have had the time to fill anything.
+        self._measured_at = float("-inf") if shop.journal.open_runs() else time.monotonic()
+        self._free: int | None = None
+        self._free_at_measure: int | None = None
+
+    def patrol(self) -> None:
+        runs = [run for run in self._shop.journal.open_runs() if run.launched and run.holds_devices]
+        found = {run.key: self.halts[run.key] for run in runs if run.key in self.halts}
+        runs = [run for run in runs if run.key not in found and not run.verdict]
+        self._count_at = {run.key: self._count_at.get(run.key, time.time() + 2) for run in runs}
+        for run in runs:
+            with suppress(EngineError):  # It may have just ended.
+                if self._shop.caretaker.has_lost_gpus(run):
+                    found[run.key] = Ending(Reason.PROVIDER_FAILED, "gpu_lost")
+                elif self._has_too_many_processes(run):
+                    found[run.key] = Ending(Reason.JOB_FAILED, "too_many_processes")
+        with suppress(EngineError):
+            found = self._guard_disk(runs) | found
+        changed, self.halts = found.keys() - self.halts.keys(), found
+        if changed:
+            self._shop.changed()
+
+    def _limits(self, run: Run) -> Limits:
+        return self._shop.machine.limits(len(run.devices))
+
+    def _has_too_many_processes(self, run: Run) -> bool:
+        if (now := time.time()) < self._count_at[run.key]:
+            return False
+        self._count_at[run.key] = now + min(max(now - run.phase_began_at, 2), _COUNT_SECONDS)
+        return self._shop.runtime.activity(run.key, run.phase).processes >= 0.98 * self._limits(run).processes
+
+    def _guard_disk(self, runs: Sequence[Run]) -> dict[str, Ending]:
+        before, self._free = self._free, free_space(self._shop.caretaker.engine.folder)
+        self._free_at_measure = max(self._free_at_measure or 0, self._free or 0)
+        if runs and self._may_be_over(runs):
+            free = self._free
+            self._use, self._measured_at = self._shop.runtime.disk_use(), time.monotonic()
+            self._free_at_measure = free
+            if over := [run for run in runs if self._use.get(run.key, 0) >= self._limits(run).disk]:
+                return {run.key: Ending(Reason.JOB_FAILED, "disk_full") for run in over}
+        shrinking = (self._free or 0) < (before or 0) or self._free == 0
+        if runs and shrinking and self._shop.caretaker.disk_is_full():
+            return self._sacrifice(runs)
+        return {}
+
+    def _may_be_over(self, runs: Sequence[Run]) -> bool:
+        """Measuring walks every file in the engine. No job can be over unless the disk has lost that much."""
+        waited = time.monotonic() - self._measured_at
+        if self._free is None:
+            return waited > _BLIND_MEASURE_SECONDS
+        headroom = min(self._limits(run).disk - self._use.get(run.key, 0) for run in runs)
+        return waited > _MEASURE_SECONDS or (self._free_at_measure or 0) - self._free >= headroom
+
+    def _sacrifice(self, runs: Sequence[Run]) -> dict[str, Ending]:
+        """The last resort, as no measure sees a deleted file that is still open. The keenest writer goes."""
+        if time.monotonic() - self._sacrificed_at < _SACRIFICE_SECONDS:
+            return {}
+        written = {run.key: self._shop.runtime.activity(run.key, run.phase).written for run in runs}
+        chosen = max(runs, key=lambda run: (written[run.key], run.began_at))
+        self._sacrificed_at = time.monotonic()
+        return {chosen.key: Ending(Reason.PROVIDER_FAILED, "host_disk_full")}

@@ -1,0 +1,24 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuyard_provider.config import JobsConfig
+from gpuyard_provider.host.caretaker import Caretaker
+from gpuyard_provider.host.machine import Machine
+from gpuyard_provider.journal import Journal
+from gpuyard_provider.market.specs import Specs
+from gpuyard_provider.runtime.interface import Runtime
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What all workers share. `changed` wakes the daemon."""
+
+    specs: Specs
+    journal: Journal
+    runtime: Runtime
+    machine: Machine
+    caretaker: Caretaker
+    jobs: JobsConfig
+    state: Path
+    changed: Callable[[], None]

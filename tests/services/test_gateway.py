@@ -1,0 +1,114 @@
+"""The gateway, served over TLS as the daemon serves it."""
+
+import socket
+import ssl
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+import httpx
+import pytest
+
+from gpuyard._gateway import Gateway
+from gpuyard_devnet.processes import free_port
+from gpuyard_protocol.model.types import Ending, MarketId, Profile, Reason
+from gpuyard_protocol.settings.keys import new_key
+from gpuyard_protocol.wire.signing import GatewayRequest
+from gpuyard_provider.gateway import guards
+from gpuyard_provider.gateway.app import create_app
+from gpuyard_provider.gateway.certificate import certificate_hash
+from gpuyard_provider.gateway.server import serving
+from gpuyard_provider.journal import Journal
+from gpuyard_provider.run_files import RunFiles
+from support.snapshots import run_of, task
+
+MARKET, CLIENT = MarketId(1, "0x" + "33" * 20), new_key()
+LOG, RESULT = "/v1/tasks/5/log", "/v1/tasks/5/result"
+
+
+@pytest.fixture
+def http(tmp_path):
+    with closing(Journal(tmp_path)) as journal:
+        for index in (5, 6):
+            journal.add(run := run_of(task(index, 0, client=CLIENT.address), ending=Ending(Reason.FINISHED)))
+            RunFiles.of(tmp_path, run.key).say("private")
+            RunFiles.of(tmp_path, run.key).result.write_text("private")
+        listen = f"127.0.0.1:{free_port()}"
+        with (
+            serving(create_app(MARKET, journal, tmp_path), listen, tmp_path / "pem"),
+            httpx.Client(base_url=f"https://{listen}", verify=False, trust_env=False) as http,
+        ):
+            yield http
+
+
+def signed(path, account=CLIENT, lasts=60, **changes):
+    request = replace(GatewayRequest(MARKET, 5, path), **changes)
+    return {"Authorization": request.authorization(account, int(time.time()) + lasts)}
+
+
+def connect(http):
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context.wrap_socket(socket.create_connection(("127.0.0.1", http.base_url.port), timeout=30))
+
+
+@pytest.mark.parametrize("path", [LOG, RESULT])
+def test_only_the_clients_fresh_signature_of_this_very_request_opens_it(http, path):
+    good = signed(path)["Authorization"]
+    expires, signature = good.split()[1].split(".")
+    refused = {
+        "none": {},
+        "another account": signed(path, new_key()),
+        "expired": signed(path, lasts=-1),
+        "valid for too long": signed(path, lasts=86400),
+        "a later expiry": {"Authorization": good.replace(expires, str(int(expires) + 1), 1)},
+        "an altered signature": {"Authorization": good.replace(signature[10:20], "0" * 10)},
+        "another task": signed(path.replace("5", "6"), task=6),
+        "another route": signed(RESULT if path == LOG else LOG),
+        "another chain": signed(path, market=replace(MARKET, chain_id=2)),
+        "another contract": signed(path, market=replace(MARKET, scheduler="0x" + "44" * 20)),
+    }
+    answers = {name: http.get(path, headers=headers) for name, headers in refused.items()}
+    assert [
+        name for name, one in answers.items() if one.status_code not in (401, 403) or "private" in one.text
+    ] == []
+    assert "private" in http.get(path, headers={"Authorization": good}).text
+
+
+def test_a_large_request_is_refused(http):
+    assert http.get(LOG, headers=signed(LOG) | {"Padding": "x" * 9000}).status_code == 431
+    assert http.get(LOG, headers=signed(LOG), params={"x": "x" * 9000}).status_code == 431
+    for body in ("Content-Length: 5000000000", "Transfer-Encoding: chunked"):
+        with connect(http) as connection:
+            connection.sendall(f"GET {LOG} HTTP/1.1\r\nHost: x\r\n{body}\r\n\r\n".encode())
+            assert connection.recv(12) == b"HTTP/1.1 413"
+    with connect(http) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nEndless: " + b"x" * 17000)
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_a_peer_that_asks_too_often_is_slowed_and_no_other(http, monkeypatch, tmp_path):
+    monkeypatch.setattr(guards, "REQUESTS_PER_SECOND", 1)
+    answers = [http.get(LOG, headers={"X-Forwarded-For": f"10.0.0.{n}"}) for n in range(30)]
+    assert {(one.status_code, one.headers.get("Retry-After")) for one in answers} == {(401, None), (429, "1")}
+    other = httpx.HTTPTransport(verify=False, local_address="127.0.0.2")
+    with httpx.Client(transport=other, base_url=http.base_url) as neighbour:
+        assert neighbour.get(LOG, headers=signed(LOG)).status_code == 200
+    with closing(
+        Gateway(Profile(str(http.base_url), certificate_hash(tmp_path / "pem")), MARKET, CLIENT)
+    ) as sdk:
+        assert [sdk.read_log(5, 0, 0)[0] for _ in range(2)] == [b"gpuyard: private\n"] * 2
+
+
+def test_a_peer_cannot_hold_connections(http, monkeypatch):
+    monkeypatch.setattr(guards, "CONNECTIONS_PER_PEER", 2)
+    with ExitStack() as held:
+        for _ in range(2):
+            held.enter_context(connect(http)).sendall(b"GET / HT")
+        with pytest.raises(httpx.TransportError):
+            http.get(LOG)
+    monkeypatch.setattr(guards, "REQUEST_SECONDS", 0.1)
+    monkeypatch.setattr(guards, "CONNECTIONS_PER_PEER", 9)
+    with connect(http) as connection:
+        connection.sendall(b"GET / HT")
+        assert connection.recv(1) == b""

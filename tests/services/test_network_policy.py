@@ -1,0 +1,155 @@
+"""A provider's host, its LAN and an internet, all in namespaces that this test makes."""
+
+import socket
+import subprocess
+from contextlib import ExitStack, closing
+
+import pytest
+
+from gpuyard_devnet.images import publish_shell_image
+from gpuyard_devnet.node import start_node
+from gpuyard_devnet.private_engine import PrivateEngine
+from gpuyard_devnet.processes import Processes
+from gpuyard_devnet.registry import start_registry
+from support.chain import Chain
+from support.commands import run_command
+from support.namespaces import Namespace, ip
+from support.waiting import eventually
+from support.yard import HOLD, Engine, Yard, reaches
+
+PORT = 8000
+# All but the private ones are addresses that are set aside for documentation.
+PLACES = {
+    "the internet": "203.0.113.9",
+    "the LAN": "192.168.77.2",
+    "another private range": "10.9.9.9",
+    "a LAN with public addresses": "198.51.100.2",
+    "a link-local address": "169.254.77.77",
+    "the host on its LAN": "192.168.77.1",
+    "the host's public address": "198.51.100.1",
+    "the host on its bridge": "$(ip route | awk '/default/ { print $3 }')",
+}
+
+
+class BridgedEngine(PrivateEngine):
+    """An engine as owners run it, which changes the firewall of whatever namespace it starts in."""
+
+    def _dockerd_settings(self, dockerd):
+        settings = super()._dockerd_settings(dockerd)
+        return {
+            key: value for key, value in settings.items() if not key.startswith(("bridge", "ip-", "iptables"))
+        }
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("host")
+    processes = Processes(folder)
+    with ExitStack() as stack:
+        inside, outside = stack.enter_context(closing(Namespace())), stack.enter_context(closing(Namespace()))
+        with inside.entered():
+            ip(f"link add lan type veth peer name lan netns {outside.path}", "link set lan up")
+            ip("addr add 192.168.77.1/24 dev lan", "addr add 198.51.100.1/24 dev lan")
+            ip("route add default via 192.168.77.2")
+            stack.enter_context(socket.create_server(("", PORT)))
+        with outside.entered():
+            ip(
+                "link set lan up",
+                *(f"addr add {address}/24 dev lan" for address in list(PLACES.values())[:5]),
+            )
+            stack.enter_context(socket.create_server(("", PORT)))
+        with inside.entered():
+            stack.callback(processes.stop_all)
+            stack.callback((engine := BridgedEngine(processes, folder)).stop)
+            address, registry = engine.start(), start_registry(processes, folder)
+            shell = publish_shell_image(address, registry, "shell", command=["sh"])
+            rpc = start_node(processes)
+        yield inside, rpc, Engine(address, registry, {"shell": shell, "train": shell})
+
+
+@pytest.fixture
+def yard(host, tmp_path):
+    inside, rpc, engine = host
+    with (
+        inside.entered(),
+        closing(Chain(rpc)) as chain,
+        closing(Yard(chain, engine, tmp_path / "yard")) as yard,
+    ):
+        yield yard
+
+
+def reachable(yard, places=PLACES):
+    tries = [f'! nc -w 1 {address} {PORT} -e true 2>&- || echo "+{name}"' for name, address in places.items()]
+    job = yard.submit("\n".join(tries))
+    assert job.wait(60).status == "finished"
+    return {line[1:] for line in job.logs() if line.startswith("+")}
+
+
+def tables():
+    return subprocess.run(["nft", "list", "tables"], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("jobs", "expected"),
+    [
+        ({"network": "trusted"}, set(PLACES)),
+        ({"network": "none"}, set()),
+        ({"network": "internet"}, {"the internet"}),
+        (
+            {"network": "internet", "allow_networks": ["127.0.0.0/8", "192.168.77.2"]},
+            {"the internet", "the LAN"},
+        ),
+    ],
+)
+def test_a_job_reaches_just_what_its_network_allows(yard, jobs, expected):
+    yard.add_daemon(jobs=jobs)
+    assert reachable(yard) == expected
+
+
+def test_a_job_reaches_no_neighbour_no_published_port_and_no_ipv6_address_of_the_host(yard):
+    yard.add_daemon(clusters=2, jobs={"network": "internet"})
+    serve = f"nc -ll -p {PORT} -e true"
+    api = yard.engine.api
+    ports = api.create_host_config(port_bindings={PORT: ("198.51.100.1", PORT + 1)})
+    api.start(
+        owners := api.create_container(yard.engine.images["shell"], serve, ports=[PORT], host_config=ports)
+    )
+    neighbour = yard.submit(f"{serve} & {HOLD}")
+    reaches(neighbour, "training")
+    [running] = eventually(lambda: yard.containers(status="running"))
+    [network] = running["NetworkSettings"]["Networks"].values()
+    eventually(lambda: socket.socket().connect_ex(("198.51.100.1", PORT + 1)) == 0)
+    job = yard.submit(
+        f"! nc -w 1 {network['IPAddress']} {PORT} -e true || exit 1;"
+        f"! nc -w 1 198.51.100.1 {PORT + 1} -e true || exit 2; ! ip -6 addr show eth0 | grep inet6 || exit 3"
+    )
+    assert job.wait(60).exit_code == 0
+    api.remove_container(owners, force=True)
+
+
+def test_the_rules_come_back_after_a_flush_and_go_at_a_clean_stop(yard):
+    daemon = yard.add_daemon(jobs={"network": "internet"})
+    [ours] = [line for line in tables().splitlines() if "gpuyard" in line]
+    subprocess.run(["nft", "delete", *ours.split()], check=True)
+    assert reachable(yard) == {"the internet"}
+    daemon.stop()
+    assert "gpuyard" not in tables()
+    assert [one["Name"] for one in yard.engine.api.networks() if "gpuyard" in one["Name"]] == []
+
+
+def test_a_daemon_that_cannot_enforce_the_policy_does_not_start(yard):
+    daemon = yard.add_daemon(jobs={"network": "internet"})
+    daemon.stop()
+    without_the_right = ["setpriv", "--bounding-set=-net_admin"]
+    said = run_command("provider", "run", "--config", daemon.config, prefix=without_the_right)
+    assert said.code == 1
+    assert "needs the right to set firewall rules" in said.err
+    with closing(Namespace()) as elsewhere, elsewhere.entered():
+        doctor = run_command("provider", "doctor", "--config", daemon.config).out
+    assert "rootless or on another host" in doctor
+
+
+def test_init_chooses_the_internet_where_it_can_be_enforced_and_changes_no_rule(yard):
+    where = ("--rpc", yard.chain.rpc, "--scheduler", yard.chain.scheduler, "--engine", yard.engine.host)
+    assert run_command("provider", "init", *where, "--json").json["network"] == "internet"
+    assert "gpuyard" not in tables()

@@ -1,0 +1,201 @@
+"""What every runtime must do, tried on each real engine."""
+
+import os
+import secrets
+import stat
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.images import parse_image
+from gpuyard_protocol.wire.archive import repack
+from gpuyard_provider.config import JobsConfig
+from gpuyard_provider.runs import Phase, RunError
+from gpuyard_provider.runtime.interface import EngineError, Exit, Grant, Limits, Step
+from gpuyard_provider.runtime.opening import open_runtime
+from support.podman import PROXY_PASSWORD
+from support.waiting import eventually
+
+MB = 2**20
+RUN, LIMITS = "7-00ff", Limits(cpus=0.5, memory=64 * MB, disk=32 * MB, processes=50)
+
+
+@pytest.fixture(params=["shared_engine", "podman"], ids=["docker", "podman"])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def runtime(engine):
+    runtime = open_runtime(JobsConfig(engine=engine.host), secrets.token_hex(6))
+    yield runtime
+    for run in runtime.runs():
+        runtime.remove(run)
+
+
+@pytest.fixture
+def start(runtime, engine):
+    def start(command, image=engine.images["shell"], **fields):
+        step = replace(Step(RUN, Phase.TRAIN, parse_image(image), command, {}, Grant(), LIMITS), **fields)
+        list(runtime.images.pull(step.image))
+        runtime.create(step)
+        runtime.start(step.run, step.phase)
+        return step
+
+    return start
+
+
+@pytest.fixture
+def run(runtime, start):
+    def run(*arguments, **fields):
+        step = start(*arguments, **fields)
+        printed = b"".join(runtime.output(step.run, step.phase)).decode()
+        return eventually(lambda: runtime.exit(step.run, step.phase)), printed
+
+    return run
+
+
+def test_a_container_runs_once_and_gives_its_output_and_exit_code(runtime, start):
+    step = start("echo out; sleep 0.1; echo err >&2; echo x >> /output/starts; exit 3")
+    assert b"".join(runtime.output(RUN, Phase.TRAIN)) == b"out\nerr\n"
+    assert eventually(lambda: runtime.exit(RUN, Phase.TRAIN)) == Exit(3, out_of_memory=False)
+    runtime.create(step)
+    runtime.start(RUN, Phase.TRAIN)
+    assert b"".join(runtime.output(RUN, Phase.TRAIN)) == b"out\nerr\n"
+    assert (runtime.exists(RUN, Phase.TRAIN), runtime.exists(RUN, Phase.DATA)) == (True, False)
+
+
+def test_a_list_replaces_the_cmd_and_text_runs_under_sh(engine, run):
+    image = engine.push("entry", Entrypoint=["echo", "entry"], Cmd=["own"])
+    assert run(None, image, run="0")[1] == "entry own\n"
+    assert run(("$A", "b c"), image, run="1")[1] == "entry $A b c\n"
+    assert run('echo "$A"; false; echo after', image, run="2", env={"A": "$(id)"}) == (
+        Exit(1, False),
+        "$(id)\n",
+    )
+
+
+@pytest.mark.parametrize("user", ["", "1234"])
+def test_folders_pass_from_data_to_train_to_the_result(engine, runtime, run, user, tmp_path):
+    image = engine.push(f"user{user}", User=user)
+    assert run("echo 42 > /data/x", image, phase=Phase.DATA)[0].code == 0
+    command = "cd /output; mkdir a; cp /data/x a; ln a/x y; touch /checkpoint/c; ! touch /data/y"
+    assert run(command, image)[0].code == 0
+    (tmp_path / "given").write_bytes(b"".join(runtime.read_result(RUN)))
+    assert repack(tmp_path / "given", tmp_path / "result") == []
+    with tarfile.open(tmp_path / "result") as result:
+        assert (result.getnames(), result.extractfile("y").read()) == (["a", "a/x", "y"], b"42\n")
+
+
+def test_a_stop_is_sigterm_and_then_sigkill(runtime, start):
+    for name, handler, code in (("0", "exit 9", 9), ("1", "", 137)):
+        start(f"trap '{handler}' TERM; echo ready; while :; do sleep 0.1; done", run=name)
+        next(runtime.output(name, Phase.TRAIN))
+        assert runtime.exit(name, Phase.TRAIN) is None
+        runtime.stop(name, Phase.TRAIN, 1)
+        runtime.stop(name, Phase.TRAIN, 1)
+        assert runtime.exit(name, Phase.TRAIN).code == code
+
+
+def test_a_job_has_no_privilege_and_nothing_of_the_hosts(engine, run):
+    image = engine.push("greedy", Env=["PATH=/bin", "NVIDIA_VISIBLE_DEVICES=all", "ASCEND_VISIBLE_DEVICES=0"])
+    printed = run("cat /proc/self/status /proc/net/dev; env; df -k /dev/shm; ! mknod /tmp/d b 8 0", image)
+    facts = dict(line.replace("=", ":", 1).partition(":")[::2] for line in printed[1].splitlines())
+    assert printed[0].code == 0
+    assert int(facts["CapBnd"], 16) & ~0b11101011 == 0  # Only chown, file access, kill, and changing user.
+    assert (facts["NoNewPrivs"].strip(), facts["Seccomp"].strip()) == ("1", "2")
+    assert (facts["NVIDIA_VISIBLE_DEVICES"] in ("none", "void"), facts["ASCEND_VISIBLE_DEVICES"]) == (
+        True,
+        "",
+    )
+    assert "eth0" not in printed[1]
+    assert PROXY_PASSWORD not in printed[1]
+    assert f" {LIMITS.memory // 2048} " in printed[1]
+
+
+def test_memory_processes_and_file_size_are_limited(runtime, run, start):
+    assert run("exec tail /dev/zero", run="0")[0] == Exit(137, out_of_memory=True)
+    assert run("exec dd if=/dev/zero of=/output/x bs=1M count=40", run="1")[0].code == 153
+    start("while :; do (sleep 100 &) 2>/dev/null || :; done")
+    assert eventually(lambda: runtime.activity(RUN, Phase.TRAIN).processes >= 49)
+    assert runtime.activity(RUN, Phase.TRAIN).processes <= 50
+
+
+def test_all_that_a_run_writes_is_counted_and_removed(engine, runtime, run):
+    before = {volume["Name"] for volume in engine.api.volumes()["Volumes"] or []}
+    image = engine.push("volumes", Volumes={"/scratch": {}, "/output/": {}})
+    run("for to in /tmp /scratch /output /checkpoint; do dd if=/dev/zero of=$to/x bs=1M count=3; done", image)
+    assert 12 * MB <= runtime.disk_use()[RUN] < 13 * MB
+    assert runtime.runs() == {RUN}
+    assert open_runtime(JobsConfig(engine=engine.host), "another").runs() == set()
+    runtime.remove(RUN)
+    runtime.remove(RUN)
+    assert runtime.runs() == set()
+    assert {volume["Name"] for volume in engine.api.volumes()["Volumes"] or []} <= before
+
+
+def test_a_grant_gives_its_nodes_mounts_groups_and_env_and_no_others(run, tmp_path):
+    for name in ("card0", "card1"):
+        os.mknod(tmp_path / name, stat.S_IFCHR | 0o666, os.makedev(1, 5))
+    (driver := tmp_path / "driver").mkdir()
+    grant = Grant(nodes=(f"{tmp_path}/card0",), mounts=(str(driver),), groups=(4321,), env=("CARD=yes",))
+    command = f"cd {tmp_path}; ls; test -c card0; id -G; echo $CARD; ! touch driver/x 2>/dev/null"
+    outcome, printed = run(command, grant=grant, env={"CARD": "no"})
+    assert outcome.code == 0
+    assert [word for word in printed.split() if word != "0"] == ["card0", "driver", "4321", "yes"]
+
+
+def test_a_gpu_that_the_engine_cannot_give_is_the_machines_failure(start):
+    with pytest.raises(RunError) as caught:
+        start("true", grant=Grant(nvidia=("GPU-not-there",)))
+    assert caught.value.ending.reason.label == "provider_failed"
+
+
+def test_a_running_container_answers_a_command_and_is_known_by_its_cgroup(engine, runtime, start):
+    start("exec sleep 100")
+    assert runtime.execute(RUN, Phase.TRAIN, ["sh", "-c", "echo no; exit 4"]) == (4, "no\n")
+    [container] = runtime.container_ids()
+    pid = engine.api.inspect_container(container)["State"]["Pid"]
+    assert container in Path(f"/proc/{pid}/cgroup").read_text()
+
+
+@pytest.mark.parametrize(("user", "command"), [("nobody-here", ("true",)), ("", ("/no/such/program",))])
+def test_an_image_that_cannot_start_is_the_jobs_failure(engine, run, user, command):
+    try:
+        assert run(command, engine.push(f"broken{len(user)}", User=user))[0].code != 0
+    except RunError as error:
+        assert (error.ending.reason.label, error.ending.cause) == ("job_failed", "cannot_start")
+
+
+def test_an_image_is_pulled_described_and_removed_once_unused(engine, runtime, run):
+    image = parse_image(engine.push("fresh", Labels={"unique": (label := secrets.token_hex())}))
+    assert runtime.images.describe(image) is None
+    run("true", str(image))
+    facts = runtime.images.describe(image)
+    assert (facts.labels["unique"], facts.id in runtime.images.ids()) == (label, True)
+    assert not runtime.images.remove(facts.id)
+    runtime.remove(RUN)
+    assert runtime.images.remove(facts.id)
+    assert runtime.images.describe(image) is None
+
+
+def test_a_cached_image_is_no_use_if_its_registry_does_not_have_it(engine, runtime, run):
+    run("true")
+    engine.api.tag(engine.images["shell"], f"{engine.registry}/owners/own", "1")
+    with pytest.raises(RunError) as caught:
+        list(runtime.images.pull(parse_image(f"{engine.registry}/owners/own:1")))
+    assert caught.value.ending.cause == "image_not_found"
+
+
+def test_an_engine_says_what_it_is_or_what_is_wrong(engine, runtime, tmp_path):
+    assert runtime.answers()
+    assert runtime.check().folder.is_dir()
+    with pytest.raises(Error, match="no runtime gvisor"):
+        open_runtime(JobsConfig(engine=engine.host, runtime="gvisor")).check()
+    away = open_runtime(JobsConfig(engine=f"unix://{tmp_path}/none"))
+    assert not away.answers()
+    with pytest.raises(EngineError, match="does not answer"):
+        away.runs()
