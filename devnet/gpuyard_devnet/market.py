@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -131,7 +132,8 @@ def _start(folder: Path, layout: Layout, tell: Callable[[str], None]) -> Devnet:
 
 
 def start_stats(processes: Processes, market: Config) -> Config:
-    port = free_port()
+    """At the market's own stats URL, if it has one."""
+    port = urlsplit(market.stats or "").port or free_port()
     command = ["stats", "serve", "--port", str(port), "--poll", "0.5"]
     command += ["--database", str(processes.folder / "stats.sqlite")]
     command += ["--rpc", market.need_rpc(), "--scheduler", market.need_scheduler()]

@@ -57,6 +57,9 @@ class Processes:
     def is_running(self, name: str) -> bool:
         return any(record.name == name and record.is_running() for record in self._read())
 
+    def pid(self, name: str) -> int:
+        return next(record.pid for record in self._read() if record.name == name)
+
     def start(
         self,
         name: str,

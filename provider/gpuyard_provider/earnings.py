@@ -22,7 +22,7 @@ def read_earnings(provider: Provider) -> Earnings:
     unrecorded = [task for task, paid in provider.journal.earnings().items() if paid is None and task < count]
     for task in reader.tasks(unrecorded):  # They ended while no daemon ran, or have not ended.
         if task.ended and task.provider == provider.address:
-            provider.journal.record_pay(task.index, reader.ending(task).paid)
+            provider.journal.record_pay(task.index, reader.ending(task).paid, reader.node.block().number)
     payments = [paid for paid in provider.journal.earnings().values() if paid is not None]
     payout = reader.payout(provider.address)
     return Earnings(

@@ -31,13 +31,14 @@ _MIGRATIONS = [
         tries INTEGER NOT NULL DEFAULT 0,
         PRIMARY KEY (service, key)
     );
-    CREATE TABLE earnings (task INTEGER PRIMARY KEY, paid TEXT);
+    CREATE TABLE earnings (task INTEGER PRIMARY KEY, paid TEXT, block INTEGER);
     CREATE TABLE cordons (cluster INTEGER PRIMARY KEY, drain INTEGER NOT NULL);
     CREATE TABLE images (id TEXT PRIMARY KEY, used_at REAL NOT NULL);
     CREATE TABLE starts (count INTEGER NOT NULL);
     INSERT INTO starts VALUES (0)
     """
 ]
+_DEEPEST_REORG = 64
 _RUN = TypeAdapter(Run)
 
 
@@ -65,7 +66,7 @@ class Journal:
 
     def add(self, run: Run) -> None:
         with self._editing:
-            self._database.execute("REPLACE INTO earnings VALUES (?, NULL)", run.task)
+            self._database.execute("REPLACE INTO earnings VALUES (?, NULL, NULL)", run.task)
             self._database.execute(
                 "INSERT INTO runs VALUES (?, ?, ?, NULL)", run.key, run.task, _RUN.dump_json(run)
             )
@@ -116,9 +117,16 @@ class Journal:
     def forget(self, key: str) -> None:
         self._database.execute("DELETE FROM runs WHERE key = ?", key)
 
-    def record_pay(self, task: int, paid: int) -> None:
+    def record_pay(self, task: int, paid: int, block: int) -> None:
         """Does nothing for a task that this machine never had."""
-        self._database.execute("UPDATE earnings SET paid = ? WHERE task = ?", str(paid), task)
+        self._database.execute(
+            "UPDATE earnings SET paid = ?, block = ? WHERE task = ?", str(paid), block, task
+        )
+
+    def doubt_recent_pay(self) -> None:
+        """A task that is mined again after a reorg ends at another time, and is paid another amount."""
+        statement = "UPDATE earnings SET paid = NULL WHERE block > (SELECT max(block) FROM earnings) - ?"
+        self._database.execute(statement, _DEEPEST_REORG)
 
     def earnings(self) -> dict[int, int | None]:
         """What each task that this machine has had was paid, where that is on record."""

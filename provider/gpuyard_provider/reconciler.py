@@ -43,6 +43,7 @@ class Reconciler:
         self._notices = notices
         self._scout = Scout(provider.reader, provider.address, shop.jobs)
         self.seen = self._observe(stopping=False)
+        shop.journal.doubt_recent_pay()
 
     def cycle(self, *, stopping: bool = False) -> bool:
         """Returns whether the chain has heard all that we have to say."""
@@ -72,6 +73,8 @@ class Reconciler:
         events = self._watcher.refresh()
         self._scout.note(events)
         self._shop.specs.note(events or ())
+        if events is None:
+            self._shop.journal.doubt_recent_pay()
         self._learn_from(events or [], held)
         self.dispatcher.collect(self._watcher.head, forked=events is None)
 
@@ -79,7 +82,7 @@ class Reconciler:
         attempts = {task.job: task.attempt for task in held.values()}
         for event in events:
             if isinstance(event, TaskEnded) and event.task in held:
-                self._shop.journal.record_pay(event.task, event.paid)
+                self._shop.journal.record_pay(event.task, event.paid, self._watcher.head.number)
             elif isinstance(event, TaskRetried) and event.job in attempts:
                 # What made us fail it may last a while, and must not use up the job's retries.
                 self._scout.postpone(event.task, _RETRY_PAUSE * attempts[event.job] ** 2)

@@ -63,8 +63,8 @@ def test_a_job_that_ignores_sigterm_is_killed_after_the_grace(yard):
 def test_links_and_special_files_stay_out_of_the_result(yard, tmp_path):
     daemon = yard.add_daemon()
     job = yard.submit(
-        f"cd /output; echo kept > file; ln -s {daemon.config} config; ln -s / root; ln -s ../.. up; mkfifo pipe;"
-        "mknod disk b 8 0 || echo no devices; mkdir -p $(seq -s/ 250); chmod 4755 file"
+        f"cd /output; echo kept > file; ln -s {daemon.config} config; ln -s / root; ln -s ../.. up;"
+        "mkfifo pipe; mknod disk b 8 0 || echo no devices; mkdir -p $(seq -s/ 250); chmod 4755 file"
     )
     assert job.wait(60).status == "finished"
     assert "no devices" in job.logs()

@@ -128,13 +128,13 @@ def test_a_job_reaches_no_neighbour_no_published_port_and_no_ipv6_address_of_the
 
 
 def test_the_rules_come_back_after_a_flush_and_go_at_a_clean_stop(yard):
+    before = tables(), len(yard.engine.api.networks())
     daemon = yard.add_daemon(jobs={"network": "internet"})
-    [ours] = [line for line in tables().splitlines() if "gpuyard" in line]
+    [ours] = set(tables().splitlines()) - set(before[0].splitlines())
     subprocess.run(["nft", "delete", *ours.split()], check=True)
     assert reachable(yard) == {"the internet"}
     daemon.stop()
-    assert "gpuyard" not in tables()
-    assert [one["Name"] for one in yard.engine.api.networks() if "gpuyard" in one["Name"]] == []
+    assert (tables(), len(yard.engine.api.networks())) == before
 
 
 def test_a_daemon_that_cannot_enforce_the_policy_does_not_start(yard):
@@ -151,5 +151,6 @@ def test_a_daemon_that_cannot_enforce_the_policy_does_not_start(yard):
 
 def test_init_chooses_the_internet_where_it_can_be_enforced_and_changes_no_rule(yard):
     where = ("--rpc", yard.chain.rpc, "--scheduler", yard.chain.scheduler, "--engine", yard.engine.host)
+    before = tables()
     assert run_command("provider", "init", *where, "--json").json["network"] == "internet"
-    assert "gpuyard" not in tables()
+    assert tables() == before

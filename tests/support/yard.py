@@ -60,15 +60,20 @@ class Daemon:
 
     def kill(self):
         os.kill(self.pid, signal.SIGKILL)
-        eventually(lambda: not self._yard.processes.is_running(self._name))
+        eventually(lambda: not self.is_running)
 
     def stop(self):
         self._yard.processes.stop(self._name)
 
-    def start(self):
+    @property
+    def is_running(self):
+        return self._yard.processes.is_running(self._name)
+
+    def start(self, wait=True):
         served = self.log.count("is serving")
         self.pid = start_daemon(self._yard.processes, self._name, str(self.config))
-        self._yard.processes.wait_until(self._name, lambda: self.log.count("is serving") > served)
+        if wait:
+            self._yard.processes.wait_until(self._name, lambda: self.log.count("is serving") > served)
 
 
 class Yard:

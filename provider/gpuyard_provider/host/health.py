@@ -73,6 +73,8 @@ class Health:
         except Error as error:
             finding = Finding(name, False, " ".join(str(error).split()))
         before, check.finding = check.finding, finding
+        if not finding.ok:
+            check.wanted.set()
         if before is None or before.ok != finding.ok:
             self._changed()
             if not finding.ok:

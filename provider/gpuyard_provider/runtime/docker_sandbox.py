@@ -12,6 +12,7 @@ from gpuyard_provider.runs import Phase, RunError
 from gpuyard_provider.runtime.interface import Grant, ImageFacts, Step
 
 _MOST_VOLUMES = 16
+_SMALLEST_PID_MAX = 32768
 # Container runtimes obey these, also when the image sets them.
 _STEERS_DEVICES = re.compile(
     r"NVIDIA_(VISIBLE|MIG|IMEX|GDS|GDRCOPY|MOFED|NVSWITCH)|DOCKER_RESOURCE_|(ASCEND|AMD)_VISIBLE"
@@ -124,8 +125,8 @@ def _environment(step: Step, image: ImageFacts, podman: bool) -> list[str]:
 def _ulimits(largest_file: int, podman: bool) -> list[dict[str, Any]]:
     limits = {"core": 0, "fsize": largest_file}
     if podman:  # Given any, it forgets the owner's defaults and asks for more than some hosts allow.
-        for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-            limits[name] = min(resource.getrlimit(kind)[1] % 2**64, 2**20)
+        limits["nofile"] = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 2**20)
+        limits["nproc"] = min(resource.getrlimit(resource.RLIMIT_NPROC)[1] % 2**64, _SMALLEST_PID_MAX)
     return [{"Name": name, "Soft": most, "Hard": most} for name, most in limits.items()]
 
 

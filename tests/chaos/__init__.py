@@ -1,0 +1,1 @@
+"""Paid jobs on real daemons and containers, while everything around them fails."""

@@ -1,0 +1,115 @@
+"""A market of three providers on an engine of its own, and the chores that keep it going."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from docker.errors import DockerException
+
+from chaos.flaky_rpc import Flakiness
+from chaos.miner import BLOCK_SECONDS, Miner
+from gpuyard_devnet.images import publish_shell_image
+from gpuyard_devnet.market import start_stats
+from gpuyard_devnet.node import start_node
+from gpuyard_devnet.private_engine import PrivateEngine
+from gpuyard_devnet.processes import Processes
+from gpuyard_devnet.registry import start_registry
+from gpuyard_protocol.model.gpus import parse_gpu
+from gpuyard_protocol.model.spec import Spec, encode_spec
+from gpuyard_protocol.model.types import Order, Terms
+from support.chain import Chain
+from support.rpc_proxy import RpcProxy
+from support.yard import Engine, Yard
+
+STAKE, DEPOSIT, CLUSTERS = 10**16, 10**18, 4
+PRICES = (1_000_003, 1_100_009, 1_200_007)
+TERMS = Terms(max_price=2_000_003, time_limit=3600, retries=7, heartbeat=10)
+
+
+class Stage:
+    def __init__(self, stack, folder, seed):
+        self.processes = Processes(folder)
+        stack.callback(self.processes.stop_all)
+        self.engine = PrivateEngine(self.processes, folder)
+        stack.callback(self.engine.stop)
+        host, registry, rpc = (
+            self.engine.start(),
+            start_registry(self.processes, folder),
+            start_node(self.processes),
+        )
+        self.image = publish_shell_image(host, registry, "shell", command=["sh"])
+        rules = {
+            "stake": STAKE,
+            "penalty": STAKE // 10,
+            "start_window": 120,
+            "grace": 120,
+            "min_heartbeat": 10,
+        }
+        self.chain = chain = stack.enter_context(closing(Chain(rpc, **rules)))
+        self.clients, self.spare_clients = (
+            [chain.client, chain.sender()],
+            [chain.sender() for _ in range(100)],
+        )
+        for client in self.clients:
+            chain.funds(client).deposit(DEPOSIT)
+
+        proxies = [stack.enter_context(RpcProxy(rpc)) for _ in range(4)]
+        routes = [[proxies[0].url], [proxies[1].url, proxies[2].url], [proxies[3].url]]
+        engine = Engine(host, registry, {"shell": self.image, "train": self.image})
+        self.yard = stack.enter_context(closing(Yard(chain, engine, folder / "yard")))
+        self.yard.config = start_stats(self.processes, self.yard.config)
+        self.stats_back_at = 0
+        self.daemons = [
+            self.yard.add_daemon(clusters=CLUSTERS, price=price, rpc=route)
+            for price, route in zip(PRICES, routes, strict=True)
+        ]
+        for daemon in self.daemons:  # They start again on a chain with regular blocks.
+            daemon.kill()
+        self.miner = Miner(chain.node)
+        for _ in range(20):
+            self.miner.mine()
+        self.flakiness = [Flakiness(chain.node, seed + number) for number in range(len(proxies))]
+        for proxy, hook in zip(proxies, self.flakiness, strict=True):
+            proxy.hook = hook
+
+        self._starts, self._over = {}, threading.Event()
+        for chore, pause in (
+            (self.miner.mine, BLOCK_SECONDS),
+            (self._supervise, 1),
+            (self._watch_engine, 0.05),
+        ):
+            threading.Thread(target=self._repeat, args=(chore, pause), daemon=True).start()
+        stack.callback(time.sleep, 1.5)
+        stack.callback(self._over.set)
+
+    @property
+    def starts(self):
+        """How often the engine has started each container."""
+        return Counter(self._starts.values())
+
+    def order(self, command, data_command=None):
+        spec = encode_spec(Spec(command=command, data_command=data_command))
+        return Order(self.image if data_command else "", self.image, parse_gpu("cpu")[0], TERMS, spec=spec)
+
+    def submission(self, command):
+        return replace(self.chain.calls.submit([self.order(command)]), value=TERMS.escrow)
+
+    def _repeat(self, chore, pause):
+        while not self._over.wait(pause):
+            chore()
+
+    def _supervise(self):
+        """As systemd would."""
+        for daemon in self.daemons:
+            if not daemon.is_running:
+                daemon.start(wait=False)
+        if not self.processes.is_running("stats") and time.monotonic() > self.stats_back_at:
+            start_stats(self.processes, self.yard.config)
+
+    def _watch_engine(self):
+        with suppress(DockerException, OSError):
+            filters = {"type": "container", "event": "start"}
+            for event in self.yard.engine.api.events(since=1, decode=True, filters=filters):
+                self._starts[event["timeNano"]] = event["Actor"]["Attributes"]["name"]
