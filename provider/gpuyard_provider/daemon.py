@@ -91,7 +91,11 @@ class _Daemon:
 
         while not self._signals:
             self._wake.clear()
+            began = time.thread_time()
             self._reconciler.cycle()
+            # Many workers would wake it without pause, and it must leave them time to work.
+            others = max(len(self._reconciler.seen.runs) - 1, 0)
+            time.sleep(min((time.thread_time() - began) * others, _LONGEST_SLEEP))
             self._wake.wait(min(self._watcher.due_in(), _LONGEST_SLEEP))
         self._say_farewell()
 

@@ -61,6 +61,8 @@ class Reconciler:
                     self._notices.warn(str(error))
         if self._watcher.blind or not self.dispatcher.is_ready(self._watcher.head.number):
             return False
+        if self.dispatcher.is_gathering(len(self.seen.holdings.tasks)):
+            return False
         self._send(actions)
         if not stopping and self.dispatcher.is_ready(self._watcher.head.number):
             self._send(self._look_for_work())  # Last, as work in hand must not wait for it.

@@ -70,7 +70,7 @@ class Faults:
         self._random.choice(self._stage.flakiness).begin_spell(kind, self._random.uniform(2, 6))
 
     def reorg(self, depth=None, never_again=None):
-        """Mines the undone transactions again, in another order: the clients' always, the daemons' at times."""
+        """Mines the undone transactions again, in another order. The daemons' are left out at times."""
         miner, depth = self._stage.miner, depth or self._random.randint(1, DEEPEST_REORG)
         undone = [one for one in miner.reorg(depth) if one[0] != never_again]
         self.counts[f"reorgs of {depth}"] += 1
@@ -84,6 +84,7 @@ class Faults:
         """A job that would run for ever starts, and then was never submitted."""
         stage = self._stage
         client = stage.spare_clients.pop()
+        self._wait(lambda: all(daemon.is_serving for daemon in stage.daemons), 10)
         with stage.miner.lock:
             client.send(stage.submission(f"sleep 9999 # {client.address}"))
             stage.miner.mine()

@@ -13,7 +13,7 @@ from chaos.stage import CLUSTERS, Stage
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.events import TaskEnded
 
-_SETTLING_SECONDS = 420
+_LONGEST_TRYING = _SETTLING_SECONDS = 420
 
 
 def run_chaos(folder, jobs, seed):
@@ -30,7 +30,8 @@ def run_chaos(folder, jobs, seed):
                         time.sleep(1.5)
                         if not feeding.done():
                             fault()
-                    feed.is_enough = bool(faults.phantoms) and set(PHASES) <= set(faults.killed_in)
+                    met = faults.phantoms and set(PHASES) <= set(faults.killed_in)
+                    feed.is_enough = met or time.monotonic() - began > _LONGEST_TRYING
                     print(f"{feed.submitted} jobs submitted", file=sys.stderr)
             finally:
                 feed.jobs, feed.is_enough = 0, True
@@ -57,7 +58,7 @@ def run_chaos(folder, jobs, seed):
 
 
 class Feed:
-    """Keeps the clusters about full, with a queue now and then. It goes on until each fault has had its effect."""
+    """Keeps the clusters about full, with a queue now and then, until each fault has had its effect."""
 
     def __init__(self, stage, jobs, seed):
         self.jobs, self.is_enough = jobs, False

@@ -1,13 +1,15 @@
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from gpuyard_devnet.node import start_node
-from gpuyard_devnet.processes import Processes
-from gpuyard_protocol.chain.node import Node
+from gpuyard_devnet.processes import Processes, free_port
+from gpuyard_protocol.chain.node import Node, may_have_logs, to_block
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from support.rpc_proxy import RpcProxy, delay, drop_answer, drop_request, http_status, rpc_error
+from support.waiting import eventually
 
 KEY, PASSWORD = "k3y0123456789abcdef", "hunter2"
 
@@ -110,3 +112,47 @@ def test_blocks_at_finds_every_block_of_a_second(tmp_path):
     finally:
         processes.stop_all()
     assert found == {-1: [], 0: [0], 100: [1], 150: [], 200: [2, 3, 4], 300: [6, 7], 301: []}
+
+
+def test_the_next_url_takes_over_unless_it_is_on_another_chain(anvil, proxy):
+    another_chain = {"eth_chainId": lambda forward: (200, b'{"result": "0x1"}')}
+    with RpcProxy(anvil, lambda method, params: another_chain.get(method)) as wrong, RpcProxy(anvil) as spare:
+        with closing(Node([f"ws://127.0.0.1:{free_port()}", proxy.url, wrong.url, spare.url])) as node:
+            node.block()
+            assert (node.rpc.name, spare.methods) == (proxy.url, [])
+            proxy.hook = lambda method, params: http_status(401)
+            node.block()
+            node.block()
+        assert (wrong.methods, spare.methods) == (
+            ["eth_chainId"],
+            ["eth_chainId", *["eth_getBlockByNumber"] * 2],
+        )
+
+
+def test_a_websocket_brings_each_head_and_connects_again_after_a_break(anvil, chain):
+    pushed = []
+    with closing(Node(anvil.replace("http", "ws"), pushed.append)) as node:
+        for _ in range(2):
+            with ThreadPoolExecutor(8) as pool:
+                assert [block.number for block in pool.map(node.block, [0, 1] * 20)] == [0, 1] * 20
+            eventually(lambda: node.rpc.pushes_heads)
+            chain.pass_time(0)
+            eventually(lambda: pushed and pushed[-1] and to_block(pushed[-1]) == chain.node.block())
+            node.rpc._current.transport.close()
+            eventually(lambda: pushed[-1] is None)
+
+
+def test_a_websocket_that_is_refused_does_not_show_its_key(proxy, caplog):
+    caplog.set_level("DEBUG")
+    for url in (proxy.url, f"http://127.0.0.1:{free_port()}"):
+        with closing(Node(f"{url.replace('http', 'ws')}/{KEY}")) as node, pytest.raises(ChainError) as caught:
+            node.block()
+        assert KEY not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+def test_a_bloom_filter_rules_out_only_blocks_without_the_markets_logs(chain):
+    chain.list_cluster()
+    assert may_have_logs(chain.node.block(), chain.scheduler)
+    chain.pass_time(0)
+    assert not may_have_logs(chain.node.block(), chain.scheduler)
+    assert may_have_logs(to_block(chain.node.raw_block() | {"logsBloom": "0x"}), chain.scheduler)

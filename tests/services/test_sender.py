@@ -17,7 +17,7 @@ from gpuyard_protocol.settings.keys import new_key
 from support.rpc_proxy import RpcProxy, drop_answer, drop_request, http_status, repeat, rpc_error
 
 BROADCAST = "eth_sendRawTransaction"
-EVERY_TRY = 4
+EVERY_TRY, GWEI = 4, 10**9
 PAY_FIVE_TIMES = """
 import sys
 from gpuyard_protocol.chain.calls import Call
@@ -168,3 +168,80 @@ def test_a_call_that_reverts_only_when_mined_is_named_too(chain, proxy, sender):
     with pytest.raises(RevertError, match="Only 0x"):
         sender.transact(chain.calls.set_mode(cluster + 1, ClusterMode.PAUSED))
     assert proxy.methods.count(BROADCAST) >= 2
+
+
+@pytest.fixture
+def slow_node(tmp_path, monkeypatch):
+    """A node that mines only when told to, where any transaction counts as stuck at once."""
+    monkeypatch.setattr("gpuyard_protocol.chain.outbox._STUCK_SECONDS", 0)
+    processes = Processes(tmp_path)
+    try:
+        with closing(Node(start_node(processes))) as node:
+            node.rpc.request("evm_setAutomine", False)
+            yield node
+    finally:
+        processes.stop_all()
+
+
+def mine(node, base_gwei):
+    node.rpc.request("anvil_setNextBlockBaseFeePerGas", hex(base_gwei * GWEI))
+    node.rpc.request("evm_mine")
+
+
+def offers(node):
+    pool = node.rpc.request("txpool_content")
+    return [
+        int(one["maxFeePerGas"], 16)
+        for part in pool.values()
+        for sent in part.values()
+        for one in sent.values()
+    ]
+
+
+def test_a_stuck_transaction_is_outbid_also_for_a_sender_that_has_gone(slow_node, pay):
+    account = funded_account(slow_node)
+    with closing(Sender(slow_node, account)) as killed:
+        first = killed.send(pay)
+    mine(slow_node, 50)
+    with closing(Sender(slow_node, account)) as sender:
+        second = sender.send(pay)
+        assert sender.poll(second) is None
+        mine(slow_node, 50)
+        assert sender.poll(second).block_number == sender.poll(first).block_number
+        assert sender.poll(first).hash != first.hash
+    assert slow_node.balance(pay.to) == 2
+
+
+@pytest.mark.parametrize("cap", [None, 4 * GWEI])
+def test_fees_rise_no_further_than_their_cap(slow_node, pay, cap):
+    with closing(Sender(slow_node, funded_account(slow_node), max_gas_price=cap)) as sender:
+        pending, going = sender.send(pay), sender.gas_price()
+        for _ in range(30):
+            sender.poll(pending)
+        [offer] = offers(slow_node)
+        assert (cap or 3 * going) * 8 // 9 <= offer <= (cap or 3 * going)
+        mine(slow_node, 1)
+        sender.wait(pending, 60)
+    assert slow_node.balance(pay.to) == 1
+
+
+def test_a_nonce_that_another_wallet_left_empty_is_filled(slow_node, pay, tmp_path):
+    account = funded_account(slow_node)
+    with (
+        closing(Sender(slow_node, account, tmp_path)) as other,
+        closing(Sender(slow_node, account)) as sender,
+    ):
+        lost, pending = other.send(Call(pay.to, value=100)), sender.send(pay)
+        slow_node.rpc.request("anvil_dropAllTransactions")
+        assert (lost.nonce, sender.poll(pending)) == (0, None)
+        mine(slow_node, 1)
+        assert sender.poll(pending)
+    assert slow_node.balance(pay.to) == 1
+
+
+def test_an_op_stack_chains_data_fee_is_part_of_the_cost(slow_node, pay):
+    answers_one_coin = "0x670de0b6b3a76400005f5260205ff3"
+    slow_node.rpc.request("anvil_setCode", "0x420000000000000000000000000000000000000F", answers_one_coin)
+    sender = Sender(slow_node, funded_account(slow_node, 10**18))
+    with closing(sender), pytest.raises(InsufficientFundsError, match="needs 1 ETH"):
+        sender.send(pay)

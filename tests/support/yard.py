@@ -39,7 +39,7 @@ class Engine:
 
 class Daemon:
     def __init__(self, yard, name, started):
-        self._yard, self._name = yard, name
+        self._yard, self._name, self._served = yard, name, 0
         self.address, self.config, self.pid = started.address, Path(started.config), started.pid
 
     @property
@@ -69,11 +69,15 @@ class Daemon:
     def is_running(self):
         return self._yard.processes.is_running(self._name)
 
+    @property
+    def is_serving(self):
+        return self.is_running and self.log.count("is serving") > self._served
+
     def start(self, wait=True):
-        served = self.log.count("is serving")
+        self._served = self.log.count("is serving")
         self.pid = start_daemon(self._yard.processes, self._name, str(self.config))
         if wait:
-            self._yard.processes.wait_until(self._name, lambda: self.log.count("is serving") > served)
+            self._yard.processes.wait_until(self._name, lambda: self.is_serving)
 
 
 class Yard:

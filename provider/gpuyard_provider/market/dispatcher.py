@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _BATCH = 20
 _RETRY_SECONDS = 2
 _POLL_SECONDS = 2
+_GATHER_SECONDS = 0.02
 
 
 class Dispatcher:
@@ -27,6 +28,7 @@ class Dispatcher:
         self._notices = notices
         self._pending: list[Pending] = []
         self._mined_in = 0
+        self._sent_at = 0.0
         self._polled: tuple[Block | None, float] = (None, 0)
         self._refused_at: dict[Call, float] = {}
 
@@ -53,6 +55,10 @@ class Dispatcher:
         """Whether a plan that was made at this block has seen all that we sent."""
         return not self._pending and block >= self._mined_in
 
+    def is_gathering(self, tasks: int) -> bool:
+        """With many tasks in hand it waits a moment between rounds, as a batch costs less."""
+        return time.monotonic() - self._sent_at < min(_GATHER_SECONDS * (tasks - 1), 1)
+
     def send(self, actions: Sequence[ChainAction]) -> None:
         now = time.monotonic()
         self._refused_at = {call: at for call, at in self._refused_at.items() if now - at < _RETRY_SECONDS}
@@ -65,7 +71,7 @@ class Dispatcher:
                 self._refused_at[call] = now
                 self._notices.warn(str(error))
             else:
-                self.sent += 1
+                self.sent, self._sent_at = self.sent + 1, now
                 for action in covered:
                     _announce(action)
 

@@ -4,7 +4,7 @@ import io
 import re
 import tarfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -128,12 +128,12 @@ class DockerRuntime:
 
     def output(self, run: str, phase: Phase) -> Iterator[bytes]:
         with self._engine() as api:
-            stream = api.logs(self._name(run, phase), stream=True, follow=True)
-            try:
-                yield from stream
-            finally:
-                with suppress(OSError, AttributeError):
-                    stream.close()
+            # Closing docker-py's own reader would cut a connection that another request may have by then.
+            url = f"{api.base_url}/v{api.api_version}/containers/{self._name(run, phase)}/logs"
+            with api.get(url, params={"stdout": 1, "stderr": 1, "follow": 1}, stream=True) as response:
+                if not response.ok:
+                    raise EngineError(f"The container engine gives no log: {response.text.strip()}")
+                yield from _payloads(response.iter_content(_CHUNK))
 
     def exit(self, run: str, phase: Phase) -> Exit | None:
         with self._engine() as api:
@@ -149,7 +149,7 @@ class DockerRuntime:
             api.stop(self._name(run, phase), timeout=grace)
 
     def execute(self, run: str, phase: Phase, command: Sequence[str]) -> tuple[int, str]:
-        with self._engine() as api:
+        with self._engine.apart() as api:
             execution = api.exec_create(self._name(run, phase), list(command))["Id"]
             output = api.exec_start(execution)
             return api.exec_inspect(execution)["ExitCode"], output.decode(errors="replace")
@@ -215,6 +215,19 @@ def remove_all_runs(host: str, owner: str) -> None:
     runtime = DockerRuntime(host, owner, Sandbox())
     for run in runtime.runs():
         runtime.remove(run)
+
+
+def _payloads(stream: Iterable[bytes]) -> Iterator[bytes]:
+    """Each frame has eight bytes before it, of which the last four are its length."""
+    unread = b""
+    for chunk in stream:
+        unread, at, payloads = unread + chunk, 0, []
+        while (end := at + 8 + int.from_bytes(unread[at + 4 : at + 8])) <= len(unread):
+            payloads.append(unread[at + 8 : end])
+            at = end
+        unread = unread[at:]
+        if payloads:
+            yield b"".join(payloads)
 
 
 def _opening(folder: str, podman: bool) -> bytes:

@@ -9,11 +9,20 @@ from typing import Any
 import docker
 import urllib3.exceptions
 from docker.errors import APIError, DockerException
+from docker.transport.unixconn import UnixHTTPAdapter
 from docker.utils import kwargs_from_env
 
 from gpuyard_provider.runtime.interface import EngineError
 
 _CONNECTIONS = 256
+_SOCKET_URL = "http+docker://"
+
+
+class _OnePool(UnixHTTPAdapter):
+    """docker-py keeps a pool for each URL, so it would connect anew for nearly every request."""
+
+    def get_connection(self, url: Any, proxies: Any = None) -> Any:
+        return super().get_connection(f"{_SOCKET_URL}localhost", proxies)
 
 
 class DockerClient:
@@ -26,10 +35,16 @@ class DockerClient:
         with self._failures():
             yield self._api
 
+    @contextmanager
+    def apart(self) -> Iterator[docker.APIClient]:
+        """The API over a new connection, which no other request will use."""
+        with self._failures(), closing(self._connect(self._api.api_version)) as api:
+            yield api
+
     def answers(self) -> bool:
-        """Over a new connection: an engine that is shutting down still serves its old ones."""
+        """An engine that is shutting down still serves its old connections."""
         try:
-            with self._failures(), closing(self._connect(self._api.api_version)) as api:
+            with self.apart() as api:
                 return bool(api.ping())
         except EngineError:
             return False
@@ -46,7 +61,10 @@ class DockerClient:
 
     @cached_property
     def _api(self) -> docker.APIClient:
-        return self._connect("auto")
+        api = self._connect("auto")
+        if isinstance(adapter := api.adapters.get(_SOCKET_URL), UnixHTTPAdapter):
+            api.mount(_SOCKET_URL, _OnePool(adapter.socket_path, adapter.timeout, max_pool_size=_CONNECTIONS))
+        return api
 
     def _connect(self, version: str) -> docker.APIClient:
         where: dict[str, Any] = {"base_url": self._host} if self._host else dict(kwargs_from_env())

@@ -16,7 +16,7 @@ from gpuyard_provider.status.describing import cluster_notes, fleet_record, memb
 from gpuyard_provider.status.records import Record, Snapshot
 from gpuyard_provider.work.crew import Crew
 
-BOARD_SECONDS = 1
+BOARD_SECONDS = 2
 _MOST_DECISIONS = 20
 
 

@@ -20,7 +20,7 @@ class Warden:
     def __init__(self, shop: Workshop) -> None:
         self.halts: dict[str, Ending] = {}
         self._shop = shop
-        self._count_at: dict[str, float] = {}
+        self._counted_at: dict[str, float] = {}
         self._use: dict[str, int] = {}
         self._sacrificed_at = float("-inf")
         # Only runs that an earlier daemon began have had the time to fill anything.
@@ -32,7 +32,7 @@ class Warden:
         runs = [run for run in self._shop.journal.open_runs() if run.launched and run.holds_devices]
         found = {run.key: self.halts[run.key] for run in runs if run.key in self.halts}
         runs = [run for run in runs if run.key not in found and not run.verdict]
-        self._count_at = {run.key: self._count_at.get(run.key, time.time() + 2) for run in runs}
+        self._counted_at = {run.key: self._counted_at.get(run.key, 0) for run in runs}
         for run in runs:
             with suppress(EngineError):  # It may have just ended.
                 if self._shop.caretaker.has_lost_gpus(run):
@@ -49,9 +49,12 @@ class Warden:
         return self._shop.machine.limits(len(run.devices))
 
     def _has_too_many_processes(self, run: Run) -> bool:
-        if (now := time.time()) < self._count_at[run.key]:
+        now = time.time()
+        since = self._shop.running_since.get(run.key, now)
+        last = max(self._counted_at[run.key], since)
+        if now - last < min(max(last - since, 2), _COUNT_SECONDS):
             return False
-        self._count_at[run.key] = now + min(max(now - run.phase_began_at, 2), _COUNT_SECONDS)
+        self._counted_at[run.key] = now
         return self._shop.runtime.activity(run.key, run.phase).processes >= 0.98 * self._limits(run).processes
 
     def _guard_disk(self, runs: Sequence[Run]) -> dict[str, Ending]:

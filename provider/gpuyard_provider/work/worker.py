@@ -40,6 +40,7 @@ class Worker:
         self._files = RunFiles.of(shop.state, key)
         self._stopping = threading.Event()
         self._lost_engine = False
+        self._exited: Phase | None = None
 
     def stop(self) -> None:
         """Call this after giving the run its verdict."""
@@ -131,7 +132,13 @@ class Worker:
         elif (unseen := self._runtime.exit(run.key, run.phase)) and unseen.code in _KILLED:
             self._lost_engine |= not unseen.out_of_memory  # A reboot looks like this.
         self._runtime.start(run.key, run.phase)
-        ending = self._judge(run, self._follow(run))
+        self._shop.running_since[run.key] = time.time()
+        try:
+            outcome = self._follow(run)
+        finally:
+            del self._shop.running_since[run.key]
+        self._exited = run.phase
+        ending = self._judge(run, outcome)
         if ending and not self._run.signalled:
             # It ended by itself, perhaps while no daemon ran, and that outweighs a limit that passed since.
             self._shop.journal.change(self._key, verdict=ending)
@@ -187,14 +194,15 @@ class Worker:
         self._halt()
 
     def _halt(self) -> None:
-        if (run := self._run).launched:
+        if (run := self._run).launched and run.phase is not self._exited:
             at_once = run.verdict is not None and run.verdict.cause in STOPPED_AT_ONCE
             self._runtime.stop(
                 run.key, run.phase, 0 if at_once else parse_duration(self._shop.jobs.stop_grace)
             )
 
     def _pack(self) -> None:
-        if not self._files.result.exists() and self._runtime.exists(self._key, Phase.TRAIN):
+        trained = self._exited is Phase.TRAIN or self._runtime.exists(self._key, Phase.TRAIN)
+        if trained and not self._files.result.exists():
             limit = self._shop.machine.limits(len(self._run.devices)).disk
             pack(self._runtime.read_result(self._key), self._files, limit)
 

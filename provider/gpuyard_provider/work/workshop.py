@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuyard_provider.config import JobsConfig
@@ -22,3 +22,4 @@ class Workshop:
     jobs: JobsConfig
     state: Path
     changed: Callable[[], None]
+    running_since: dict[str, float] = field(default_factory=dict)  # The runs whose container is running.

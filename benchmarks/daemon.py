@@ -1,0 +1,141 @@
+"""One daemon with 64 clusters: its rate beside the engine's alone, its memory, and its calls when idle."""
+
+import argparse
+import re
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import docker
+import httpx
+import psutil
+
+import gpuyard
+from gpuyard_devnet.market import Devnet, Layout, bring_up, own_folder, take_down
+from gpuyard_devnet.processes import Processes
+from gpuyard_devnet.providers import start_daemon
+from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.model.images import parse_image
+from gpuyard_protocol.settings.files import write_toml
+from gpuyard_provider.config import provider_files
+from gpuyard_provider.provider import Provider
+from gpuyard_provider.runs import Phase
+from gpuyard_provider.runtime.docker_sandbox import Place, Sandbox, container_config, folders
+from gpuyard_provider.runtime.interface import Grant, Step
+
+CLUSTERS = 64
+_BLOCK_SECONDS, _IDLE_BLOCKS = 2, 30
+_HTTP = httpx.Client(trust_env=False, timeout=60)
+
+
+def engine_rate(devnet: Devnet, jobs: int) -> float:
+    """Jobs a second for `docker pull` and `docker run --rm` of both containers, with a job's settings."""
+    image = parse_image(devnet.images["shell"])
+    with Provider(Path(devnet.providers[0].config)) as provider:
+        limits, facts = provider.machine.limits(1), provider.runtime.images.describe(image)
+    assert facts is not None
+    api = docker.APIClient(devnet.docker_host, timeout=600, max_pool_size=CLUSTERS)
+
+    def run(number: int) -> None:
+        api.pull(image.repository, image.version, auth_config={})
+        place = Place(f"bare-{number}", {}, "none", podman=False)
+        for phase in (Phase.DATA, Phase.TRAIN):
+            config = container_config(
+                Step("", phase, image, ("true",), {}, Grant(), limits), facts, Sandbox(), place
+            )
+            container = api.create_container_from_config(config)  # type: ignore[no-untyped-call]
+            api.start(container)
+            assert api.wait(container)["StatusCode"] == 0
+            api.remove_container(container)
+        for folder in folders(Phase.TRAIN):
+            api.remove_volume(f"bare-{number}-{folder}")
+
+    began = time.monotonic()
+    with closing(api), ThreadPoolExecutor(CLUSTERS) as pool:
+        list(pool.map(run, range(jobs)))
+    return jobs / (time.monotonic() - began)
+
+
+def daemon_rate(devnet: Devnet, jobs: int) -> tuple[float, int]:
+    """Jobs a second from opening the clusters on a queue until all is removed, and the most memory used."""
+    shell, daemon = devnet.images["shell"], psutil.Process(devnet.providers[0].pid)
+    request: gpuyard.JobRequest = {
+        "gpu": "cpu",
+        "image": shell,
+        "command": ["true"],
+        "data_image": shell,
+        "data_command": ["true"],
+    }
+    with (
+        gpuyard.connect(
+            rpc=devnet.rpc, scheduler=devnet.scheduler, private_key=devnet.accounts[0].key
+        ) as market,
+        Provider(Path(devnet.providers[0].config)) as provider,
+    ):
+        for cluster in provider.clusters():
+            provider.journal.cordon(cluster.index)
+        while figure(devnet, 'gpuyard_clusters{state="open"}'):
+            time.sleep(0.2)
+        finished = 'gpuyard_runs_ended_total{reason="finished"}'
+        goal, memory = figure(devnet, finished) + jobs, 0
+        market.submit_many([request] * jobs)
+        began = time.monotonic()
+        for cluster in provider.clusters():
+            provider.journal.uncordon(cluster.index)
+        while figure(devnet, finished) < goal or provider.runtime.runs():
+            memory = max(memory, daemon.memory_info().rss)
+            time.sleep(0.5)
+        rate = jobs / (time.monotonic() - began)
+        while not all(cluster.available for cluster in provider.clusters()):
+            time.sleep(0.2)
+    return rate, memory
+
+
+def idle_calls(devnet: Devnet, processes: Processes, url: str) -> float:
+    """Calls for each block, on a chain with regular blocks."""
+    files = provider_files(Path(devnet.providers[0].config))
+    processes.stop("provider-0")
+    write_toml(files.config, files.read_config().model_copy(update={"rpc": (url,)}))
+    with closing(Node(devnet.rpc)) as node:
+        node.rpc.request("evm_setIntervalMining", _BLOCK_SECONDS)
+    start_daemon(processes, "provider-0", str(files.config))
+    time.sleep(10 * _BLOCK_SECONDS)
+    calls, block = figure(devnet, "gpuyard_rpc_requests_total"), figure(devnet, "gpuyard_block")
+    time.sleep(_IDLE_BLOCKS * _BLOCK_SECONDS)
+    return (figure(devnet, "gpuyard_rpc_requests_total") - calls) / (figure(devnet, "gpuyard_block") - block)
+
+
+def figure(devnet: Devnet, name: str) -> float:
+    listen = provider_files(Path(devnet.providers[0].config)).read_config().metrics
+    text = _HTTP.get(f"http://{listen}/metrics").text
+    return float(re.findall(rf"^{re.escape(name)} (\S+)$", text, re.MULTILINE)[0])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=2000)
+    jobs = parser.parse_args().jobs
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            devnet = bring_up(Path(folder), Layout(clusters=CLUSTERS))
+            processes = Processes(own_folder(Path(folder)))
+            processes.stop("stats")  # It would share the cores with one side only.
+            _, early_memory = daemon_rate(devnet, jobs // 10)
+            before = engine_rate(devnet, jobs // 5)
+            rate, memory = daemon_rate(devnet, jobs - jobs // 10)
+            alone = (before + engine_rate(devnet, jobs // 5)) / 2
+            print(f"Jobs a second: {rate:.2f}, and the engine alone {alone:.2f}: {rate / alone:.0%}")
+            for count, most in ((jobs // 10, early_memory), (jobs, memory)):
+                print(f"Most memory up to job {count}: {most / 2**20:.0f} MB")
+            for name, url in (("HTTP", devnet.rpc), ("a WebSocket", devnet.rpc.replace("http", "ws"))):
+                print(
+                    f"Calls for each block when idle, over {name}: {idle_calls(devnet, processes, url):.2f}"
+                )
+        finally:
+            take_down(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

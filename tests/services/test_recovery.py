@@ -1,0 +1,99 @@
+"""One fault at a time. The chaos run has them all at once."""
+
+import json
+import threading
+import time
+
+import pytest
+
+from gpuyard_devnet.node import start_node
+from gpuyard_devnet.processes import Processes
+from gpuyard_protocol.model.images import parse_image
+from gpuyard_provider.runs import RunError
+from gpuyard_provider.runtime.docker_errors import pull_failure
+from gpuyard_provider.work import pulling
+from support.rpc_proxy import RpcProxy
+from support.waiting import eventually
+from support.yard import HOLD, reaches
+
+
+@pytest.fixture
+def anvil(tmp_path):
+    """Its own, as a reorg would harm other tests."""
+    processes = Processes(tmp_path / "anvil")
+    try:
+        yield start_node(processes)
+    finally:
+        processes.stop_all()
+
+
+def test_a_finish_that_a_reorg_undid_is_reported_again_and_the_job_does_not_run_again(yard):
+    yard.add_daemon()
+    job = yard.submit(f"echo started; {HOLD}")
+    reaches(job, "training")
+    before = yard.chain.node.block().number
+    yard.release()
+    job.wait(60)
+    eventually(lambda: not yard.containers())
+    yard.chain.node.rpc.request("anvil_reorg", yard.chain.node.block().number - before, [])
+    assert yard.market.job(job.id).wait(60).status == "finished"
+    assert list(job.logs()).count("started") == 1
+
+
+def test_a_node_that_falls_behind_stops_no_job(yard):
+    with RpcProxy(yard.chain.rpc) as proxy:
+        daemon = yard.add_daemon(rpc=proxy.url)
+        old = json.dumps({"result": yard.chain.node.raw_block()}).encode()
+        job = yard.submit(HOLD)
+        reaches(job, "training")
+        proxy.hook = lambda method, params: (lambda _: (200, old)) if params[:1] == ["latest"] else None
+        eventually(lambda: "The node is behind" in daemon.log)
+        daemon.kill()
+        daemon.start()
+        asked = len(proxy.methods)
+        eventually(lambda: len(proxy.methods) > asked + 20)
+        proxy.hook = lambda method, params: None
+        yard.release()
+        assert (job.wait(60).status, job.status().attempts) == ("finished", 1)
+
+
+def test_a_task_whose_logs_the_node_leaves_out_is_found_all_the_same(yard):
+    with RpcProxy(yard.chain.rpc) as proxy:
+        yard.add_daemon(rpc=proxy.url)
+
+        def hide_all_but_searches(method, params):
+            if method == "eth_getLogs" and not params[0]["topics"]:
+                return lambda _: (200, b'{"result": []}')
+            return None
+
+        proxy.hook = hide_all_but_searches
+        assert yard.submit("true").wait(90).status == "finished"
+
+
+class Registry:
+    """Gives each pull the next of these courses: some progress, and then perhaps a failure or a stall."""
+
+    def __init__(self, *courses):
+        self.courses = list(courses)
+
+    def pull(self, image):
+        for step in self.courses.pop(0):
+            if isinstance(step, str):
+                raise pull_failure(image, step)
+            time.sleep(step)
+            yield 2**20
+
+
+def pulled(registry, said):
+    pulling.pull_image(registry, parse_image("a.example/b"), said.append, threading.Event())
+
+
+def test_a_pull_may_be_slow_or_break_once_but_not_stall_or_be_limited(monkeypatch):
+    for name, value in (("STALL_SECONDS", 2), ("PROGRESS_SECONDS", 0), ("_PAUSES", (0, 0))):
+        monkeypatch.setattr(pulling, name, value)
+    pulled(Registry([0, "unexpected EOF"], [0.1] * 25), said := [])
+    assert "pulled 1MB so far" in said
+    for course, cause in (([0, 60], "pull_stalled"), (["toomanyrequests: slow down"], "pull_rate_limited")):
+        with pytest.raises(RunError) as caught:
+            pulled(Registry(course), said)
+        assert (caught.value.ending.reason.label, caught.value.ending.cause) == ("provider_failed", cause)
