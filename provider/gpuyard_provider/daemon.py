@@ -55,7 +55,8 @@ class _Daemon:
         self._provider = provider
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._signals = 0
-        config, reader, notices, changed = provider.config, provider.reader, Notices(), self._wake.set
+        self._notices = notices = Notices()
+        config, reader, changed = provider.config, provider.reader, self._wake.set
         with suppress(EngineError):  # With the engine down, there are still clusters to pause.
             provider.runtime.guard_network()
         provider.pushes.on_push = changed
@@ -92,12 +93,23 @@ class _Daemon:
         while not self._signals:
             self._wake.clear()
             began = time.thread_time()
-            self._reconciler.cycle()
+            self._cycle()
             # Many workers would wake it without pause, and it must leave them time to work.
             others = max(len(self._reconciler.seen.runs) - 1, 0)
             time.sleep(min((time.thread_time() - began) * others, _LONGEST_SLEEP))
             self._wake.wait(min(self._watcher.due_in(), _LONGEST_SLEEP))
         self._say_farewell()
+
+    def _cycle(self, *, stopping: bool = False) -> bool:
+        """A daemon that dies leaves its clusters open and its tasks to be lost."""
+        try:
+            return self._reconciler.cycle(stopping=stopping)
+        except Error as error:
+            self._notices.warn(str(error))
+        except Exception:
+            log.exception("A cycle met a fault in the daemon.")
+        time.sleep(1)
+        return False
 
     def _count_signal(self, _number: int, _frame: object) -> None:
         self._signals += 1
@@ -111,7 +123,7 @@ class _Daemon:
             )
         deadline = time.monotonic() + FAREWELL_SECONDS
         self._watcher.heads.hurry()
-        while not self._reconciler.cycle(stopping=True):
+        while not self._cycle(stopping=True):
             if self._signals > 1 or time.monotonic() > deadline:
                 log.warning(
                     "Left before the chain confirmed the pause. An open cluster can still get a task."

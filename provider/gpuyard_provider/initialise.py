@@ -21,7 +21,7 @@ from gpuyard_protocol.settings.files import write_private, write_toml
 from gpuyard_protocol.settings.keys import new_key, write_keystore
 from gpuyard_provider.config import ProviderConfig, ProviderFiles, parse_listen, provider_files
 from gpuyard_provider.gateway.certificate import write_certificate
-from gpuyard_provider.host.machine import Machine, describe_machine, free_for_jobs
+from gpuyard_provider.host.machine import DISK_PARTS, Machine, describe_machine, free_for_jobs
 from gpuyard_provider.host.nvidia import find_nvidia_gpus
 from gpuyard_provider.runtime.opening import open_runtime
 
@@ -70,7 +70,7 @@ def initialise(
         fields["jobs"]["network"] = _safest_useful_network(config)
     # Written down, so that a job's share does not shrink as the disk fills.
     free = free_for_jobs(open_runtime(config.jobs), files.records(config))
-    fields["machine"].setdefault("disk", format_size(max(free // 2, 2**30)))
+    fields["machine"].setdefault("disk", format_size(max(free // DISK_PARTS, 2**30)))
     config = _validated(fields)
     machine = describe_machine(config.machine, free)
 

@@ -110,9 +110,9 @@ class Journal:
         return self._runs("task = ? ORDER BY rowid DESC", task)
 
     def closed_before(self, moment: float) -> list[str]:
-        return [
-            row["key"] for row in self._database.execute("SELECT key FROM runs WHERE closed_at < ?", moment)
-        ]
+        """The oldest first."""
+        query = "SELECT key FROM runs WHERE closed_at < ? ORDER BY closed_at"
+        return [row["key"] for row in self._database.execute(query, moment)]
 
     def forget(self, key: str) -> None:
         self._database.execute("DELETE FROM runs WHERE key = ?", key)

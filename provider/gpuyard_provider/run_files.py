@@ -30,6 +30,9 @@ class RunFiles:
     def log_size(self) -> int:
         return self.log.stat().st_size if self.log.exists() else 0
 
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.glob("*"))
+
     def read_log(self, offset: int, most: int) -> bytes:
         if offset >= self.log_size():
             return b""

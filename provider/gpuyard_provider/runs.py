@@ -34,6 +34,7 @@ class Run:
     block: int = 0  # Where we first saw it. A node that is behind that block cannot say that it is gone.
     phase: Phase = Phase.PULL
     launched: bool = False  # The phase's container may have started, so it must never be made again.
+    epoch: str = ""  # The engine's, when it did.
     signalled: bool = False  # We told that container to stop, so its exit code says nothing.
     log_offset: int = 0  # Where that container's output starts in the run's log.
     spec: str | None = None

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eth_abi.abi import encode
-from eth_utils.crypto import keccak
 from sqlalchemy import Table
 
+from gpuyard_protocol.chain.fingerprints import fingerprint
 from gpuyard_protocol.errors import ChainError
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.gpus import gpu_name
@@ -109,7 +108,9 @@ def _assignment(submission: Submission, assigned: events.TaskAssigned, start: ev
         "time": assigned.time,
         "cluster": assigned.cluster,
         "provider": start.provider,
-        "fingerprint": _fingerprint(submission, assigned.cluster, start),
+        "fingerprint": fingerprint(
+            submission.client, assigned.cluster, start.data_image, start.train_image, submission.spec
+        ),
         "image_name": image_name(start.train_image),
     }
 
@@ -122,10 +123,3 @@ def _ending(event: events.TaskEnded) -> Row:
         "cause": event.ending.cause,
         "exit_code": event.ending.exit_code,
     }
-
-
-def _fingerprint(submission: Submission, cluster: int, start: events.StartRun) -> str:
-    """As `Scheduler._fingerprint`, where a cluster's id is its index plus one."""
-    work = encode(["string", "string", "bytes"], [start.data_image, start.train_image, submission.spec])
-    fields = encode(["address", "uint32", "bytes4"], [submission.client, cluster + 1, keccak(work)[:4]])
-    return keccak(fields)[:8].hex()

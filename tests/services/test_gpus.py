@@ -56,7 +56,7 @@ class GpuMachine:
         assert self.command("init", "--price", "0", "--yes").code == 0
         self.yard.note_owner(self.config)
         start_daemon(self.yard.processes, "provider-gpu", str(self.config))
-        eventually(lambda: self.yard.containers(status="running", name="check-.{12}-data"))
+        eventually(lambda: len(self.yard.containers(status="running", name="check-.{12}-data")) == 4)
 
     @property
     def clusters(self):

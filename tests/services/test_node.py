@@ -156,3 +156,13 @@ def test_a_bloom_filter_rules_out_only_blocks_without_the_markets_logs(chain):
     chain.pass_time(0)
     assert not may_have_logs(chain.node.block(), chain.scheduler)
     assert may_have_logs(to_block(chain.node.raw_block() | {"logsBloom": "0x"}), chain.scheduler)
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [(401, "Must be authenticated"), (402, "pay"), (500, "oops"), (200, "daily request limit")],
+)
+def test_the_next_url_takes_over_from_a_spent_key_or_a_broken_node(anvil, proxy, status, message):
+    with closing(Node([proxy.url, anvil])) as node:
+        proxy.hook = lambda method, params: lambda forward: (status, rpc_error(message)(forward)[1])
+        assert node.block(0).number == 0

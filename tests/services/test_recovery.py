@@ -9,6 +9,7 @@ import pytest
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
 from gpuyard_protocol.model.images import parse_image
+from gpuyard_provider.provider import Provider
 from gpuyard_provider.runs import RunError
 from gpuyard_provider.runtime.docker_errors import pull_failure
 from gpuyard_provider.work import pulling
@@ -68,6 +69,39 @@ def test_a_task_whose_logs_the_node_leaves_out_is_found_all_the_same(yard):
 
         proxy.hook = hide_all_but_searches
         assert yard.submit("true").wait(90).status == "finished"
+
+
+def test_nonsense_from_a_node_does_not_end_the_daemon(yard):
+    with RpcProxy(yard.chain.rpc) as proxy:
+        yard.add_daemon(rpc=proxy.url)
+        for method in ("eth_call", "eth_estimateGas", "eth_getLogs", "eth_getTransactionReceipt"):
+            for result in (b"null", b"[1]"):
+                proxy.fail(method, lambda _, result=result: (200, b'{"result": %s}' % result))
+        assert yard.submit("true").wait(90).status == "finished"
+
+
+def test_a_job_that_a_reboot_stopped_has_not_finished_whatever_its_exit_code(yard):
+    daemon = yard.add_daemon()
+    job = yard.submit(f"trap 'exit 0' TERM; echo ready; {HOLD}", retries=0)
+    eventually(lambda: job.status().status == "training" and "ready" in job.logs())
+    daemon.stop()
+    yard.engine.api.stop(yard.containers(status="running")[0])
+    with Provider(daemon.config) as provider:
+        [run] = provider.journal.open_runs()
+        assert run.epoch == provider.runtime.check().epoch != ""
+        provider.journal.change(run.key, epoch="of the boot before")
+    daemon.start()
+    assert (job.wait(60).reason, job.status().cause) == ("provider_failed", "engine_restarted")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"User": "cgroup"}, {"WorkingDir": "/bin/sh/x"}, {"Volumes": {"/proc/x": {}}}]
+)
+def test_a_train_image_that_cannot_start_does_not_make_the_data_phase_free(yard, settings):
+    yard.add_daemon()
+    image = yard.engine.push("unstartable", **settings)
+    job = yard.submit("true", image=image, data_image=yard.engine.images["shell"], data_command="true")
+    assert (job.wait(60).reason, job.status().cause) == ("job_failed", "cannot_start")
 
 
 class Registry:

@@ -73,6 +73,8 @@ def test_a_task_that_took_another_s_index_waits_for_the_old_run_s_gpu():
     new = replace(task(5, 0), fingerprint="ff" * 8)
     [stop] = plan(observation([cluster(0)], [new], [old]))
     assert (type(stop), stop.key) == (Stop, old.key)
+    *_, too_late = plan(observation([cluster(0)], [new], [old], elapsed=301))
+    assert too_late.run.verdict == Ending(Reason.HANDED_BACK, "no_free_gpu")
     ended = replace(old, ending=stop.verdict)
     assert [type(action) for action in plan(observation([cluster(0)], [new], [ended]))] == [Close, Begin]
 

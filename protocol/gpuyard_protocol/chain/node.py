@@ -1,5 +1,6 @@
 """The chain itself, whatever contract is on it: blocks, balances, calls and logs."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -88,11 +89,14 @@ class Node:
     def execute(self, method: str, *params: Any) -> str:
         """Has the node run the EVM, and raises a revert as the error that it names."""
         try:
-            return str(self.rpc.request(method, *params))
+            result = self.rpc.request(method, *params)
         except NodeError as error:
             if error.revert_data is None:
                 raise
             raise revert_error(error.revert_data) from None
+        if not (isinstance(result, str) and re.fullmatch(r"0x[0-9a-fA-F]*", result)):
+            raise RpcUnavailableError(f"The node at {self.rpc.name} gave no answer to {method}.")
+        return result
 
     def logs(self, address: str, blocks: range, topics: list[Any]) -> list[dict[str, Any]]:
         """Nodes limit a range in many ways and words, so any refusal halves it.

@@ -13,8 +13,11 @@ from gpuyard_protocol.settings.config import redact_url
 
 _RETURN_SECONDS = 300
 _PAUSES = (0.1, 0.4, 1.0)
+_DENIED = (401, 402, 403)
 _BUSY = re.compile(
-    r"rate.?limit|too many requests|try again|capacity|header not found|unknown block|BlockOutOfRange", re.I
+    r"rate.?limit|too many requests|request limit|quota|try again|capacity|"
+    r"header not found|unknown block|BlockOutOfRange",
+    re.I,
 )
 _ASK_FOR_LESS = re.compile(r"\brange|smaller", re.I)
 _HEX = re.compile(r"0x(?:[0-9a-fA-F]{2})*")
@@ -125,12 +128,18 @@ class _Endpoint:
         status, answer = self.transport.exchange(method, params)
         if isinstance(answer, dict) and status != 429:
             if isinstance(answer.get("error"), dict):
-                raise self._refusal(answer["error"])
-            if "result" in answer:
+                refusal = self._refusal(answer["error"])
+                # Some nodes put an HTTP error on a plain refusal, and some a JSON error on a spent key.
+                is_plain = getattr(refusal, "revert_data", None) is not None or _ASK_FOR_LESS.search(
+                    str(refusal)
+                )
+                if is_plain or not (status in _DENIED or status >= 500):
+                    raise refusal
+            elif "result" in answer:
                 return answer["result"]
         if status == 429 or status >= 500:
             raise RpcUnavailableError(f"The node at {self.name} is busy (HTTP {status}).")
-        if status in (401, 403):
+        if status in _DENIED:
             raise NotANodeError(f"{self.name} denies access (HTTP {status}). Check the key in the RPC URL.")
         raise NotANodeError(f"{self.name} is not an Ethereum node (HTTP {status}). Check the RPC URL.")
 

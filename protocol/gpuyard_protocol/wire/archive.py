@@ -14,6 +14,7 @@ from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.units import format_size
 
 MOST_ENTRIES = 200_000
+_MOST_NAME_BYTES = 16 * 2**20
 _DEEPEST = 200
 _LONGEST_NAME = 255
 _LONGEST_PATH = 3000  # Leaves room for the folder in Linux's 4096.
@@ -78,9 +79,13 @@ def unpack(source: Path, folder: Path) -> None:
 
 def _members(archive: tarfile.TarFile) -> list[tarfile.TarInfo]:
     members: list[tarfile.TarInfo] = []
+    names = 0
     for member in archive:
-        if len(members) == MOST_ENTRIES:
-            raise ResultError(f"The result has more than {MOST_ENTRIES} files. Pack them into fewer.")
+        names += len(member.name) + len(member.linkname)
+        if len(members) == MOST_ENTRIES or names > _MOST_NAME_BYTES:
+            raise ResultError(
+                f"The result has more than {MOST_ENTRIES} files, or 16 MB of names. Pack them into fewer."
+            )
         members.append(member)
     return members
 

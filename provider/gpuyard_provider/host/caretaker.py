@@ -11,12 +11,13 @@ from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.units import parse_duration, parse_size
 from gpuyard_provider.background import keep_doing
 from gpuyard_provider.host import checks
+from gpuyard_provider.host.ballast import Ballast
 from gpuyard_provider.host.busy import Busyness, Load, next_busyness
 from gpuyard_provider.host.disks import free_space
-from gpuyard_provider.host.eviction import evict_images
+from gpuyard_provider.host.eviction import evict_images, evict_results
 from gpuyard_provider.host.health import Check, Health
 from gpuyard_provider.host.load import LoadMeter
-from gpuyard_provider.host.witness import witnesses
+from gpuyard_provider.host.witness import Witness, witnesses
 from gpuyard_provider.market.watcher import Watcher
 from gpuyard_provider.provider import Provider
 from gpuyard_provider.run_files import RunFiles
@@ -39,6 +40,7 @@ class Caretaker:
         self._meter = LoadMeter(
             machine.grant([one.id for one in machine.devices]).nvidia, self._runtime.container_ids
         )
+        self._ballast = Ballast(provider.state)
         self._surveyed: set[str] = set()
         chain_id = provider.reader.node.chain_id
         self.health = Health(
@@ -50,7 +52,10 @@ class Caretaker:
                 Check("clock", lambda: checks.check_clock(chain_id, watcher.clock.skew), 10),
                 # A cluster with no device behind it is paused anyway, and the others can go on.
                 Check("devices", partial(checks.check_devices, machine), 300, set()),
-                *(Check(one.name, one.examine, 60, one.models) for one in self._witnesses),
+                *(
+                    Check(one.name, partial(self._examine, one), 60, {one.device.gpu_id})
+                    for one in self._witnesses
+                ),
             ],
             changed,
         )
@@ -75,30 +80,42 @@ class Caretaker:
         surveyed, self._surveyed = self._surveyed, set()
         return surveyed
 
+    def spare_disk(self) -> int:
+        """What can still be written to the state's disk before it counts as full."""
+        return (free_space(self._provider.state) or 0) - self._least_free // 4
+
     def disk_is_full(self) -> bool:
-        return any(
-            free is not None and free < self._least_free // 4 for free in map(free_space, self._folders())
-        )
+        if self.spare_disk() < 0:
+            self._ballast.drop()
+            return True
+        free = free_space(self.engine.folder)
+        return free is not None and free < self._least_free // 4
 
     def engine_is_stopping(self) -> bool:
         return not self.engine.keeps_containers and not self._runtime.answers()
 
     def has_lost_gpus(self, run: Run) -> bool:
         return any(
-            run.phase_began_at < one.lost_at
-            for one in self._witnesses
-            if one.devices.intersection(run.devices)
+            run.phase_began_at < one.lost_at for one in self._witnesses if one.device.id in run.devices
         )
 
     def fault_behind(self, run: Run) -> str | None:
         """What is wrong with the machine, if that could have failed the run's container."""
         if self.disk_is_full():
             return "host_disk_full"
-        if not all(
-            self.health.look(one.name) for one in self._witnesses if one.devices.intersection(run.devices)
-        ):
-            return "gpu_failed"
+        for witness in [one for one in self._witnesses if one.device.id in run.devices]:
+            witness.doubt()
+            if not self.health.look(witness.name):
+                return "gpu_failed"
         return "gpu_lost" if self.has_lost_gpus(run) else None
+
+    def _examine(self, witness: Witness) -> str:
+        lost_at = witness.lost_at
+        try:
+            return witness.examine()
+        finally:
+            for other in self._witnesses if witness.lost_at != lost_at else ():
+                self.health.look_soon(other.name)
 
     def _folders(self) -> list[Path]:
         return [self._provider.state, self.engine.folder]
@@ -125,6 +142,8 @@ class Caretaker:
 
     def _tidy(self) -> None:
         journal = self._provider.journal
+        if self.spare_disk() < 0:
+            self._ballast.drop()
         for key in journal.closed_before(
             time.time() - parse_duration(self._provider.config.jobs.keep_results)
         ):
@@ -134,6 +153,13 @@ class Caretaker:
             ours = tuple(one.key for one in self._witnesses)
             self._surveyed = {key for key in self._runtime.runs() if not key.startswith(ours)}
             evict_images(self._runtime.images, journal, self._needs_room)
+        evict_results(
+            self._provider.state,
+            journal,
+            lambda: (free_space(self._provider.state) or 0) < 2 * self._least_free,
+        )
+        if self.spare_disk() > self._least_free:
+            self._ballast.hold()
 
     def _needs_room(self) -> bool:
         free = free_space(self.engine.folder)

@@ -10,6 +10,7 @@ from functools import partial
 from gpuyard_protocol.errors import Error, RpcUnavailableError
 from gpuyard_provider.background import in_background
 from gpuyard_provider.host.checks import Finding
+from gpuyard_provider.runtime.interface import EngineError
 
 log = logging.getLogger(__name__)
 
@@ -67,10 +68,12 @@ class Health:
         check = self._checks[name]
         try:
             finding = Finding(name, True, check.look())
-        except RpcUnavailableError:
-            check.wanted.set()
-            return True  # That says nothing of the machine, and no pause could be sent.
         except Error as error:
+            if isinstance(error, RpcUnavailableError) or (
+                isinstance(error, EngineError) and name != "engine"
+            ):
+                check.wanted.set()
+                return True  # That says nothing of what this check is about.
             finding = Finding(name, False, " ".join(str(error).split()))
         before, check.finding = check.finding, finding
         if not finding.ok:

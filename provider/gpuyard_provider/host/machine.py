@@ -17,6 +17,8 @@ from gpuyard_provider.host.disks import free_space
 from gpuyard_provider.host.nvidia import find_nvidia_gpus
 from gpuyard_provider.runtime.interface import EngineError, Grant, Limits, Runtime
 
+# One for what jobs write, two for packing it, and one for images and kept results.
+DISK_PARTS = 4
 _SHARE_OF_MEMORY = 0.75
 _PROCESSES_PER_DEVICE = 4096
 
@@ -67,7 +69,7 @@ def free_for_jobs(runtime: Runtime, state: Path) -> int:
 
 
 def describe_machine(config: MachineConfig, free_disk: int) -> Machine:
-    """Jobs may use half of `free_disk`, unless the config says how much."""
+    """Jobs may use a part of `free_disk`, unless the config says how much."""
     wanted = dict.fromkeys(uuid.strip() for uuid in config.gpus)
     try:
         present, missing = find_nvidia_gpus() if wanted else {}, None
@@ -99,7 +101,7 @@ def _cards(config: MachineConfig) -> Iterator[Device]:
 def _share(config: MachineConfig, free_disk: int, count: int) -> Limits:
     cores = os.cpu_count() or 1
     memory = parse_size(config.memory) if config.memory else psutil.virtual_memory().total * _SHARE_OF_MEMORY
-    disk = parse_size(config.disk) if config.disk else free_disk // 2
+    disk = parse_size(config.disk) if config.disk else free_disk // DISK_PARTS
     processes = config.processes or min(_PROCESSES_PER_DEVICE * count, _most_processes() // 2)
     return Limits(
         min(config.cpus or cores, cores) / count, int(memory / count), disk // count, processes // count

@@ -1,13 +1,13 @@
 """Trying GPUs from inside a container, as a job would. NVML can look well while CUDA cannot start.
 
 A host can also take the devices away from running containers and still give them to new ones, as some
-do when systemd reloads. So one container stays up as a witness: what it has lost, the jobs have lost.
+do when systemd reloads. So one container for each card stays up as a witness:
+what it has lost, the jobs have lost.
 """
 
 import hashlib
 import threading
 import time
-from collections.abc import Sequence
 
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.gpus import gpu_name
@@ -19,6 +19,7 @@ from gpuyard_provider.runtime.interface import Limits, Runtime, Step
 from gpuyard_provider.work.pulling import pull_image
 
 _PROBE_SECONDS = 90
+_TRUSTED_SECONDS = 600
 _LIMITS = Limits(cpus=1, memory=2**30, disk=2**30, processes=256)
 # It makes no context, so it takes no GPU memory from a job.
 _START_CUDA = """
@@ -29,8 +30,8 @@ except OSError:
     sys.exit("libcuda.so.1 is missing")
 if error := cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.pointer(count)):
     sys.exit(f"CUDA fails to start with error {error}")
-if count.value != int(sys.argv[1]):
-    sys.exit(f"CUDA sees {count.value} of {sys.argv[1]} GPUs")
+if count.value != 1:
+    sys.exit(f"CUDA sees {count.value} GPUs where it was given one")
 """
 _NVIDIA_REMEDY = (
     "Run `sudo nvidia-ctk runtime configure --runtime=docker` and `sudo nvidia-modprobe -u -c 0`, "
@@ -39,20 +40,20 @@ _NVIDIA_REMEDY = (
 
 
 class Witness:
-    """For one kind of card. `lost_at` is when a running container was last found to have lost them."""
+    """For one card. `lost_at` is when a running container was last found to have lost it."""
 
-    def __init__(self, runtime: Runtime, machine: Machine, devices: Sequence[Device], image: str) -> None:
-        kind = devices[0].accelerator
-        self.devices = {device.id for device in devices}
-        self.models = {device.gpu_id for device in devices}
-        self.name = ", ".join(sorted(map(gpu_name, self.models)))
+    def __init__(self, runtime: Runtime, device: Device, name: str, image: str) -> None:
+        kind = device.accelerator
+        self.device = device
+        self.name = name
         self.lost_at = 0.0
         self._runtime = runtime
-        self._grant = machine.grant(self.devices)
+        self._grant = device.grant
+        self._found, self._trusted_until = "", 0.0
         self._image = parse_image((kind and kind.check_image) or image).in_full()
         self._remedy = "Check its driver, and its entry in machine.accelerators." if kind else _NVIDIA_REMEDY
         if kind is None:
-            self._probe = ["python3", "-c", _START_CUDA, str(len(devices))]
+            self._probe = ["python3", "-c", _START_CUDA]
         else:
             self._probe = [
                 "sh",
@@ -65,7 +66,7 @@ class Witness:
         self._lock = threading.Lock()
 
     def try_fresh(self) -> str:
-        """Raises unless the cards work in a new container."""
+        """Raises unless the card works in a new container."""
         key = f"{self.key}-fresh"
         self._runtime.accept(self._grant)
         try:
@@ -75,7 +76,11 @@ class Witness:
             self._runtime.remove(key)
         if problem:
             raise self._failure(problem)
-        return f"{len(self.devices)} {self.name} can be used inside a container"
+        return f"{self.device.id}, a {gpu_name(self.device.gpu_id)}, works inside a container"
+
+    def doubt(self) -> None:
+        """Has the next examination try a new container too."""
+        self._trusted_until = 0
 
     def examine(self) -> str:
         with self._lock:
@@ -86,10 +91,12 @@ class Witness:
             if standing and self._ask(self.key) and self._ask(self.key):
                 self.lost_at, standing = time.time(), False
                 self._runtime.remove(self.key)
-            found = self.try_fresh()
+            if not standing or time.monotonic() > self._trusted_until:
+                self.doubt()
+                self._found, self._trusted_until = self.try_fresh(), time.monotonic() + _TRUSTED_SECONDS
             if not standing:
                 self._start(self.key)
-            return found
+            return self._found
 
     def _start(self, key: str) -> None:
         self._runtime.remove(key)
@@ -116,12 +123,9 @@ class Witness:
         return None if code == 0 else output.strip().rpartition("\n")[2][:200] or f"exit code {code}"
 
     def _failure(self, problem: str) -> Error:
-        return Error(f"A container cannot use the {self.name}: {problem.rstrip('.')}. {self._remedy}")
+        return Error(f"A container cannot use {self.device.id}: {problem.rstrip('.')}. {self._remedy}")
 
 
 def witnesses(runtime: Runtime, machine: Machine, image: str) -> list[Witness]:
     cards = [device for device in machine.devices if not device.is_cpu]
-    kinds = dict.fromkeys(device.accelerator for device in cards)
-    return [
-        Witness(runtime, machine, [one for one in cards if one.accelerator == kind], image) for kind in kinds
-    ]
+    return [Witness(runtime, card, f"gpu-{number}", image) for number, card in enumerate(cards)]

@@ -56,7 +56,6 @@ class Heads:
             return None
         self._taken, self._asked_at = pushed, now
         if head.number < known.number and head.timestamp <= known.timestamp:
-            self._node.rpc.move_on()
             raise RpcUnavailableError("The node is behind a block that we have seen.")
         if head == known:
             self.pacer.missed(now)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuyard_protocol.chain.clock import ChainClock
 from gpuyard_protocol.chain.node import may_have_logs
 from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.errors import ChainError, NotFoundError, RpcUnavailableError
+from gpuyard_protocol.errors import ChainError, Error, RpcUnavailableError
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.types import Block, ClusterMode
 from gpuyard_provider.market.heads import Heads
@@ -52,10 +52,13 @@ class Watcher:
             if head is None:
                 return []
             news = self._advance(head)
-        except (ChainError, NotFoundError) as error:
+        except Exception as error:
+            self._reader.node.rpc.move_on()
             self.blind, self._retry_at = True, time.monotonic() + _RETRY_SECONDS
             self.heads.hurry()
-            raise ChainError(str(error)) from None
+            if isinstance(error, Error):
+                raise
+            raise ChainError(f"The node's answer makes no sense: {error!r}.") from None
         self.head, self.blind = head, False
         return news
 

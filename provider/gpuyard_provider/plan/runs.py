@@ -69,6 +69,8 @@ def begin_runs(seen: Observation) -> Iterator[Begin]:
             yield Begin(replace(run, devices=tuple(free[:size])))
         elif len(free) + len(soon_free.intersection(model)) < size:
             yield Begin(replace(run, verdict=Ending(Reason.DECLINED, "no_free_gpu")))
+        elif seen.chain_time > task.assigned_at + seen.rules.start_window // 2:  # The last job will not die.
+            yield Begin(replace(run, verdict=Ending(Reason.HANDED_BACK, "no_free_gpu")))
 
 
 def _reason_to_refuse(task: Task, cluster: Cluster, seen: Observation) -> Ending | None:

@@ -25,6 +25,7 @@ RUN_LABEL = "gpuyard.run"
 _CHUNK = 1024 * 1024
 _PODMAN_WITH_CDI = (5, 4)
 _KILLED = 137
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _NETWORKS = {
     "internet": "jobs reach the internet, and not this host or its LAN",
     "none": "jobs have no network",
@@ -60,9 +61,12 @@ class DockerRuntime:
                 f"The engine has no runtime {wanted}. Add it to the engine, or unset jobs.runtime."
             )
         keeps = podman or bool(info.get("LiveRestoreEnabled"))
-        return Engine(
-            "Podman" if podman else "Docker", info["ServerVersion"], Path(info["DockerRootDir"]), keeps
-        )
+        epoch = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else ""
+        if not keeps:
+            with self._engine() as api:  # Docker makes this network anew at each start.
+                epoch += "".join(one["Id"] for one in api.networks(["bridge"]) if one["Name"] == "bridge")
+        name = "Podman" if podman else "Docker"
+        return Engine(name, info["ServerVersion"], Path(info["DockerRootDir"]), keeps, epoch)
 
     def accept(self, grant: Grant) -> None:
         version = self._engine.podman_version

@@ -10,11 +10,12 @@ import docker
 import urllib3.exceptions
 from docker.errors import APIError, DockerException
 from docker.transport.unixconn import UnixHTTPAdapter
-from docker.utils import kwargs_from_env
+from docker.utils import kwargs_from_env, version_lt
 
-from gpuyard_provider.runtime.interface import EngineError
+from gpuyard_provider.runtime.interface import EngineError, EngineHangsError
 
 _CONNECTIONS = 256
+_NEWEST_API = "1.51"  # Later ones report disk use in another shape.
 _SOCKET_URL = "http+docker://"
 
 
@@ -62,6 +63,9 @@ class DockerClient:
     @cached_property
     def _api(self) -> docker.APIClient:
         api = self._connect("auto")
+        if version_lt(_NEWEST_API, api.api_version):
+            api.close()
+            api = self._connect(_NEWEST_API)
         if isinstance(adapter := api.adapters.get(_SOCKET_URL), UnixHTTPAdapter):
             api.mount(_SOCKET_URL, _OnePool(adapter.socket_path, adapter.timeout, max_pool_size=_CONNECTIONS))
         return api
@@ -80,6 +84,8 @@ class DockerClient:
             raise EngineError(f"The container engine failed: {error.explanation}") from None
         except (DockerException, OSError, urllib3.exceptions.HTTPError) as error:
             where = f" at {self._host}" if self._host else ""
+            if "timed out" in str(error):
+                raise EngineHangsError(f"The container engine{where} hangs. Restart it.") from None
             if "Permission denied" in str(error):
                 remedy = 'is closed to this user. Run `sudo usermod -aG docker "$USER"`, and log in again'
             else:

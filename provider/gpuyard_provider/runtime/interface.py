@@ -15,12 +15,17 @@ class EngineError(Error):
     """The engine did not answer, or failed for a reason that is not the job's."""
 
 
+class EngineHangsError(EngineError):
+    """The engine took a request and never answered it."""
+
+
 @dataclass(frozen=True)
 class Engine:
     name: str
     version: str
     folder: Path  # Where it keeps images and volumes.
     keeps_containers: bool  # Whether they go on while it restarts.
+    epoch: str = ""  # Changes when the host or the engine restarts in a way that stops all containers.
 
 
 @dataclass(frozen=True)

@@ -61,9 +61,11 @@ class Crew:
             case Resume(key):
                 self._work_on(key)
             case Stop(key, verdict):
-                self._journal.give_verdict(key, verdict)
-                if worker := self._workers.get(key):
-                    worker.stop()
+                try:
+                    self._journal.give_verdict(key, verdict)
+                finally:
+                    if worker := self._workers.get(key):
+                        worker.stop()
             case Remove(key):
                 self.in_engine.discard(key)
                 self._threads[key] = in_background(partial(self._shop.runtime.remove, key), f"remove {key}")

@@ -1,7 +1,7 @@
 """The pack phase: from a stopped container's /output to the result on this machine's disk."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.types import Reason
@@ -10,7 +10,7 @@ from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import RunError
 
 
-def pack(output: Iterable[bytes], files: RunFiles, limit: int) -> None:
+def pack(output: Iterable[bytes], files: RunFiles, limit: int, spare_disk: Callable[[], int]) -> None:
     """A sparse file takes no disk until it is read, so the limit holds here too."""
     given, draft = files.folder / "output.tar", files.folder / "draft.tar"
     try:
@@ -18,6 +18,10 @@ def pack(output: Iterable[bytes], files: RunFiles, limit: int) -> None:
             for chunk in output:
                 if file.tell() > limit:
                     raise TooLargeError(limit)
+                if file.tell() > spare_disk():  # The draft will take as much again.
+                    raise RunError(
+                        Reason.PROVIDER_FAILED, "host_disk_full", "the provider has no room for the result"
+                    )
                 file.write(chunk)
         left_out = repack(given, draft, limit)
         with draft.open("rb") as packed:

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 
 from gpuyard_protocol.model.types import Ending, Reason
+from gpuyard_provider.background import finishes_within, in_background
 from gpuyard_provider.host.disks import free_space
 from gpuyard_provider.runs import Run
 from gpuyard_provider.runtime.interface import EngineError, Limits
@@ -14,6 +16,7 @@ PATROL_SECONDS = 0.5
 _COUNT_SECONDS = 10
 _MEASURE_SECONDS, _BLIND_MEASURE_SECONDS = 300, 10
 _SACRIFICE_SECONDS = 10
+_MUCH = 256 * 2**20
 
 
 class Warden:
@@ -22,6 +25,8 @@ class Warden:
         self._shop = shop
         self._counted_at: dict[str, float] = {}
         self._use: dict[str, int] = {}
+        self._written: dict[str, int] = {}
+        self._measuring: Future[dict[str, int]] | None = None
         self._sacrificed_at = float("-inf")
         # Only runs that an earlier daemon began have had the time to fill anything.
         self._measured_at = float("-inf") if shop.journal.open_runs() else time.monotonic()
@@ -33,6 +38,7 @@ class Warden:
         found = {run.key: self.halts[run.key] for run in runs if run.key in self.halts}
         runs = [run for run in runs if run.key not in found and not run.verdict]
         self._counted_at = {run.key: self._counted_at.get(run.key, 0) for run in runs}
+        self._written = {run.key: self._written.get(run.key, 0) for run in runs}
         for run in runs:
             with suppress(EngineError):  # It may have just ended.
                 if self._shop.caretaker.has_lost_gpus(run):
@@ -55,17 +61,24 @@ class Warden:
         if now - last < min(max(last - since, 2), _COUNT_SECONDS):
             return False
         self._counted_at[run.key] = now
-        return self._shop.runtime.activity(run.key, run.phase).processes >= 0.98 * self._limits(run).processes
+        activity = self._shop.runtime.activity(run.key, run.phase)
+        self._written[run.key] = activity.written
+        return activity.processes >= 0.98 * self._limits(run).processes
 
     def _guard_disk(self, runs: Sequence[Run]) -> dict[str, Ending]:
         before, self._free = self._free, free_space(self._shop.caretaker.engine.folder)
         self._free_at_measure = max(self._free_at_measure or 0, self._free or 0)
-        if runs and self._may_be_over(runs):
-            free = self._free
-            self._use, self._measured_at = self._shop.runtime.disk_use(), time.monotonic()
-            self._free_at_measure = free
-            if over := [run for run in runs if self._use.get(run.key, 0) >= self._limits(run).disk]:
-                return {run.key: Ending(Reason.JOB_FAILED, "disk_full") for run in over}
+        if runs and not self._measuring and self._may_be_over(runs):
+            self._measuring = in_background(self._shop.runtime.disk_use, "measure disk")
+            self._free_at_measure, self._measured_at = self._free, time.monotonic()
+        if (measuring := self._measuring) and finishes_within(measuring, 1):
+            self._measuring = None
+            if measuring.exception():
+                self._measured_at = time.monotonic() - _MEASURE_SECONDS + 2
+            else:
+                self._use = measuring.result()
+                if over := [run for run in runs if self._use.get(run.key, 0) >= self._limits(run).disk]:
+                    return {run.key: Ending(Reason.JOB_FAILED, "disk_full") for run in over}
         shrinking = (self._free or 0) < (before or 0) or self._free == 0
         if runs and shrinking and self._shop.caretaker.disk_is_full():
             return self._sacrifice(runs)
@@ -80,10 +93,16 @@ class Warden:
         return waited > _MEASURE_SECONDS or (self._free_at_measure or 0) - self._free >= headroom
 
     def _sacrifice(self, runs: Sequence[Run]) -> dict[str, Ending]:
-        """The last resort, as no measure sees a deleted file that is still open. The keenest writer goes."""
+        """The last resort, as no measure sees a deleted file that is still open.
+
+        The job that has just written most goes, or if none has written much, the newest.
+        """
         if time.monotonic() - self._sacrificed_at < _SACRIFICE_SECONDS:
             return {}
-        written = {run.key: self._shop.runtime.activity(run.key, run.phase).written for run in runs}
-        chosen = max(runs, key=lambda run: (written[run.key], run.began_at))
+        lately = {
+            run.key: self._shop.runtime.activity(run.key, run.phase).written - self._written[run.key]
+            for run in runs
+        }
+        chosen = max(runs, key=lambda run: (lately[run.key] // _MUCH, run.began_at))
         self._sacrificed_at = time.monotonic()
         return {chosen.key: Ending(Reason.PROVIDER_FAILED, "host_disk_full")}

@@ -17,7 +17,7 @@ from gpuyard_protocol.wire.archive import file_digest
 from gpuyard_provider.background import finishes_within, in_background
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Phase, Run, RunError
-from gpuyard_provider.runtime.interface import EngineError, Exit, Step
+from gpuyard_provider.runtime.interface import EngineError, EngineHangsError, Exit, Step
 from gpuyard_provider.work.packing import pack
 from gpuyard_provider.work.preparing import image_named, prepare
 from gpuyard_provider.work.verdicts import STOPPED_AT_ONCE, describe, judge
@@ -26,6 +26,7 @@ from gpuyard_provider.work.workshop import Workshop
 log = logging.getLogger(__name__)
 
 OUTAGE_PATIENCE = 120
+_WORKED_SECONDS = 10
 _KILLED = (137, 143, 255)
 _LOG_TAIL = 2048
 
@@ -78,20 +79,21 @@ class Worker:
             self._fail(RunError(Reason.PROVIDER_FAILED, "daemon_error", "the provider's daemon failed"))
 
     def _through_outages(self, step: Callable[[], None]) -> None:
-        failures = 0
+        failing_since = None
         while True:
             began = time.monotonic()
             try:
                 return step()
             except (EngineError, ChainError, NotFoundError) as error:
-                engine = isinstance(error, EngineError)
+                engine, now = isinstance(error, EngineError), time.monotonic()
                 self._lost_engine |= engine
-                failures = 1 if time.monotonic() - began > OUTAGE_PATIENCE else failures + 1
-                if failures == 1:
+                worked = engine and now - began > _WORKED_SECONDS and not isinstance(error, EngineHangsError)
+                if failing_since is None or worked:
+                    failing_since = now
                     log.warning("Task %d waits: %s", self._run.task, error, extra={"task": self._run.task})
                 if not engine and self._stopping.is_set():
                     return None
-                if failures > OUTAGE_PATIENCE:
+                if now - failing_since > OUTAGE_PATIENCE:
                     part = "engine" if engine else "node"
                     raise RunError(Reason.PROVIDER_FAILED, f"{part}_failed", f"the {part} is down") from None
                 time.sleep(1)
@@ -120,18 +122,16 @@ class Worker:
 
     def _run_container(self) -> None:
         run = self._run
-        if not run.launched:
-            if self._stopping.is_set():
+        try:
+            if run.launched:
+                self._adopt(run)
+            elif self._stopping.is_set():
                 return
-            self._runtime.create(self._step(run))
-            self._lost_engine = False
-            self._files.say(f"running the {run.phase} image")
-            run = self._shop.journal.change(self._key, launched=True, log_offset=self._files.log_size())
-        elif not self._runtime.exists(run.key, run.phase):
-            raise RunError(Reason.PROVIDER_FAILED, "container_lost", f"the {run.phase} container is gone")
-        elif (unseen := self._runtime.exit(run.key, run.phase)) and unseen.code in _KILLED:
-            self._lost_engine |= not unseen.out_of_memory  # A reboot looks like this.
-        self._runtime.start(run.key, run.phase)
+            else:
+                run = self._create(run)
+            self._runtime.start(run.key, run.phase)
+        except RunError as error:
+            raise self._blame(error, run) from None
         self._shop.running_since[run.key] = time.time()
         try:
             outcome = self._follow(run)
@@ -142,6 +142,35 @@ class Worker:
         if ending and not self._run.signalled:
             # It ended by itself, perhaps while no daemon ran, and that outweighs a limit that passed since.
             self._shop.journal.change(self._key, verdict=ending)
+
+    def _create(self, run: Run) -> Run:
+        self._runtime.create(self._step(run))
+        self._lost_engine = False
+        self._files.say(f"running the {run.phase} image")
+        epoch, offset = self._shop.caretaker.engine.epoch, self._files.log_size()
+        return self._shop.journal.change(self._key, launched=True, epoch=epoch, log_offset=offset)
+
+    def _adopt(self, run: Run) -> None:
+        if not self._runtime.exists(run.key, run.phase):
+            raise RunError(Reason.PROVIDER_FAILED, "container_lost", f"the {run.phase} container is gone")
+        if unseen := self._runtime.exit(run.key, run.phase):
+            # After a restart its exit code may be a program's answer to SIGTERM, or made up by the engine.
+            if run.epoch and run.epoch != self._runtime.check().epoch:
+                raise RunError(Reason.PROVIDER_FAILED, "engine_restarted", "the host or its engine restarted")
+            self._lost_engine |= unseen.code in _KILLED and not unseen.out_of_memory
+
+    def _blame(self, error: RunError, run: Run) -> RunError:
+        """If the data container ran and the machine is well, the train image is why its own does not start.
+
+        Otherwise an image that cannot start would make the work of the data phase free.
+        """
+        caretaker = self._shop.caretaker
+        unexplained = error.ending.cause in ("engine_failed", "driver_too_old") and not self._lost_engine
+        if not (unexplained and run.phase is Phase.TRAIN and run.data_image):
+            return error
+        if caretaker.engine_is_stopping() or caretaker.fault_behind(run):
+            return error
+        return RunError(Reason.JOB_FAILED, "cannot_start", str(error))
 
     def _judge(self, run: Run, outcome: Exit) -> Ending | None:
         """A failure is the job's only if the machine passes its checks."""
@@ -190,8 +219,10 @@ class Worker:
                 self._signal()
 
     def _signal(self) -> None:
-        self._shop.journal.change(self._key, signalled=True)
-        self._halt()
+        try:
+            self._shop.journal.change(self._key, signalled=True)
+        finally:
+            self._halt()  # It may be what has filled the journal's disk.
 
     def _halt(self) -> None:
         if (run := self._run).launched and run.phase is not self._exited:
@@ -204,7 +235,7 @@ class Worker:
         trained = self._exited is Phase.TRAIN or self._runtime.exists(self._key, Phase.TRAIN)
         if trained and not self._files.result.exists():
             limit = self._shop.machine.limits(len(self._run.devices)).disk
-            pack(self._runtime.read_result(self._key), self._files, limit)
+            pack(self._runtime.read_result(self._key), self._files, limit, self._shop.caretaker.spare_disk)
 
     def _finish(self) -> None:
         run = self._run
