@@ -44,6 +44,7 @@ def test_a_daemon_pauses_while_it_can_still_pay_for_that(yard):
     daemon.all_are(ClusterMode.PAUSED)
 
 
+@pytest.mark.alone
 def test_the_owners_cpu_load_pauses_the_clusters_until_it_has_gone(yard):
     daemon = yard.add_daemon(busy={"action": "pause", "cpu_pressure": 0.5, "after": "2s", "recover": "1s"})
     burners = [
@@ -59,6 +60,7 @@ def test_the_owners_cpu_load_pauses_the_clusters_until_it_has_gone(yard):
     daemon.all_are(ClusterMode.OPEN)
 
 
+@pytest.mark.alone
 def test_a_jobs_own_cpu_load_is_not_the_owners(yard):
     daemon = yard.add_daemon(busy={"action": "hand_back", "cpu_pressure": 0.5, "after": "2s"})
     job = yard.submit(f"for n in $(seq {4 * os.cpu_count()}); do yes > /dev/null & done; sleep 7")
