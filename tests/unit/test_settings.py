@@ -79,7 +79,7 @@ def test_a_key_anywhere_in_a_url_is_noticed_and_never_shown(shape):
     assert redact_url(url) == "https://a.example:1"
     assert not may_hold_key(redact_url(url) + "/rpc")
     with pytest.raises(InputError) as caught:
-        load_config(rpc=url.replace("https", "wss"))
+        load_config(rpc=url.replace("https", "ftp"))
     assert "0123" not in str(caught.value)
 
 
