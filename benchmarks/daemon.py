@@ -58,16 +58,12 @@ def engine_rate(devnet: Devnet, jobs: int) -> float:
     return jobs / (time.monotonic() - began)
 
 
-def daemon_rate(devnet: Devnet, jobs: int) -> tuple[float, int]:
+def daemon_rate(devnet: Devnet, jobs: int, *, with_data: bool = True) -> tuple[float, int]:
     """Jobs a second from opening the clusters on a queue until all is removed, and the most memory used."""
     shell, daemon = devnet.images["shell"], psutil.Process(devnet.providers[0].pid)
-    request: gpuyard.JobRequest = {
-        "gpu": "cpu",
-        "image": shell,
-        "command": ["true"],
-        "data_image": shell,
-        "data_command": ["true"],
-    }
+    request: gpuyard.JobRequest = {"gpu": "cpu", "image": shell, "command": ["true"]}
+    if with_data:
+        request["data_image"], request["data_command"] = shell, ["true"]
     with (
         gpuyard.connect(
             rpc=devnet.rpc, scheduler=devnet.scheduler, private_key=devnet.accounts[0].key
@@ -122,11 +118,12 @@ def main() -> None:
             devnet = bring_up(Path(folder), Layout(clusters=CLUSTERS))
             processes = Processes(own_folder(Path(folder)))
             processes.stop("stats")  # It would share the cores with one side only.
-            _, early_memory = daemon_rate(devnet, jobs // 10)
-            before = engine_rate(devnet, jobs // 5)
-            rate, memory = daemon_rate(devnet, jobs - jobs // 10)
-            alone = (before + engine_rate(devnet, jobs // 5)) / 2
+            _, early_memory = daemon_rate(devnet, jobs // 10, with_data=False)
+            before = engine_rate(devnet, jobs // 10)
+            rate, memory = daemon_rate(devnet, jobs // 5)
+            alone = (before + engine_rate(devnet, jobs // 10)) / 2
             print(f"Jobs a second: {rate:.2f}, and the engine alone {alone:.2f}: {rate / alone:.0%}")
+            memory = max(memory, daemon_rate(devnet, jobs - jobs // 10 - jobs // 5, with_data=False)[1])
             for count, most in ((jobs // 10, early_memory), (jobs, memory)):
                 print(f"Most memory up to job {count}: {most / 2**20:.0f} MB")
             for name, url in (("HTTP", devnet.rpc), ("a WebSocket", devnet.rpc.replace("http", "ws"))):

@@ -17,6 +17,8 @@ from gpuyard_devnet.process_tree import end_trees
 from gpuyard_devnet.processes import Processes
 from gpuyard_protocol.errors import Error
 
+_DEEPEST_STACK = 8
+
 
 def _search_path() -> str:
     return os.pathsep.join([*os.get_exec_path(), "/usr/local/sbin", "/usr/sbin", "/sbin"])
@@ -151,8 +153,9 @@ class PrivateEngine:
                         cgroup.rmdir()
 
     def _unmount(self) -> None:
-        for mount in self._mounts():
-            subprocess.run(["umount", "--lazy", mount], capture_output=True)
+        for _ in range(_DEEPEST_STACK):  # A dockerd that was killed may have mounted one over another.
+            for mount in self._mounts():
+                subprocess.run(["umount", "--lazy", mount], capture_output=True)
         # Deleting through a mount could delete files that are not ours.
         if left := self._mounts():
             raise Error(f"{left[0]} is still mounted. Unmount it as root, then try again.")

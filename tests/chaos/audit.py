@@ -27,7 +27,7 @@ def _work(stage, faults):
         yield f"Started twice: {twice}"
     if None in faults.phantoms or not faults.phantoms:
         yield f"Work that a reorg took away was not seen to stop: {faults.phantoms}"
-    if left := [one["Names"] for one in stage.yard.containers()]:
+    if left := [one["Names"] for one in stage.containers()]:
         yield f"Containers are left: {left}"
     for daemon in stage.daemons:
         if held := [cluster.index for cluster in daemon.clusters if not cluster.available]:

@@ -95,7 +95,7 @@ def _settle(stage, feed):
         calm = feed.push() and all(cluster.available for cluster in reader.all_clusters())
         if (
             calm
-            and not stage.yard.containers()
+            and not stage.containers()
             and all(task.ended for task in reader.tasks(range(reader.task_count())))
         ):
             return

@@ -58,7 +58,9 @@ class Stage:
         proxies = [stack.enter_context(RpcProxy(rpc)) for _ in range(4)]
         routes = [[proxies[0].url], [proxies[1].url, proxies[2].url], [proxies[3].url]]
         engine = Engine(host, registry, {"shell": self.image, "train": self.image})
-        self.yard = stack.enter_context(closing(Yard(chain, engine, folder / "yard")))
+        self.yard = Yard(chain, engine, folder / "yard")
+        stack.callback(self.yard.processes.stop_all)  # Its containers go with the engine.
+        stack.callback(self.yard.market.close)
         self.yard.config = start_stats(self.processes, self.yard.config)
         self.stats_back_at = 0
         self.daemons = [
@@ -88,6 +90,10 @@ class Stage:
     def starts(self):
         """How often the engine has started each container."""
         return Counter(self._starts.values())
+
+    def containers(self):
+        """But for those that a killed Docker has lost the means to remove, however often it is asked."""
+        return [one for one in self.yard.containers() if one["State"] not in ("dead", "removing")]
 
     def order(self, command, data_command=None):
         spec = encode_spec(Spec(command=command, data_command=data_command))
