@@ -83,13 +83,14 @@ need_containers() {
   if ((${#missing[@]})); then install_packages "${missing[@]}"; fi
 }
 
-# What only the tests need: a second engine, a firewall, and a judge of systemd units.
+# What only the tests need: a second engine, a firewall, a judge of systemd units, a browser and a database.
 need_test_programs() {
   local missing=() pair
   for pair in dockerd:docker.io podman:podman catatonit:catatonit nft:nftables iptables:iptables ip:iproute2 \
-    systemd-analyze:systemd; do
+    systemd-analyze:systemd chromium:chromium; do
     have "${pair%:*}" || missing+=("${pair#*:}")
   done
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
   if ((${#missing[@]})); then install_packages "${missing[@]}"; fi
 }
 
@@ -117,6 +118,7 @@ apt_install_without_services() (
   have dockerd || new_services+=(docker.service docker.socket)
   have containerd || new_services+=(containerd.service)
   have docker-registry || new_services+=(docker-registry.service)
+  have pg_ctlcluster || new_services+=(postgresql.service)
   have podman || new_services+=(podman.service podman.socket podman-restart.service podman-auto-update.{service,timer})
 
   # shellcheck disable=SC2317,SC2329  # The trap calls it.

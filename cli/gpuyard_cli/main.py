@@ -10,6 +10,7 @@ from gpuyard_cli.commands import devnet, provider, stats, wallet
 from gpuyard_cli.commands.cancel import cancel
 from gpuyard_cli.commands.demo import demo
 from gpuyard_cli.commands.deploy import deploy
+from gpuyard_cli.commands.explain import explain
 from gpuyard_cli.commands.extend import extend
 from gpuyard_cli.commands.fetch import fetch
 from gpuyard_cli.commands.invite import invite
@@ -29,7 +30,21 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 app = group("Rent GPUs by the second for container jobs.", demo)
 app.command(cls=TakesCommand)(run)
-for command in (status, wait, logs, fetch, cancel, extend, jobs, offers, deploy, join, invite, revoke):
+for command in (
+    status,
+    wait,
+    logs,
+    fetch,
+    cancel,
+    extend,
+    explain,
+    jobs,
+    offers,
+    deploy,
+    join,
+    invite,
+    revoke,
+):
     app.command()(command)
 for name, module in (("wallet", wallet), ("provider", provider), ("stats", stats), ("devnet", devnet)):
     app.add_typer(module.app, name=name)

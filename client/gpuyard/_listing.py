@@ -1,8 +1,10 @@
 """A client's jobs, in brief."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
+from gpuyard._advice import StatsError
 from gpuyard._outcome import JobStatus, status_of
 from gpuyard._session import Session
 from gpuyard_protocol.model.types import Task
@@ -22,7 +24,7 @@ class Listed:
 
 def list_jobs(session: Session, limit: int) -> list[Listed]:
     """The newest first."""
-    names = session.history.newest(limit)
+    names = _newest(session, limit)
     return [
         Listed(
             job=first.index,
@@ -40,6 +42,17 @@ def live_tasks(session: Session) -> list[Task]:
     """The tasks that hold escrow, among the newest jobs."""
     jobs = session.history.newest(_SEARCHED_JOBS)
     return [newest for _, newest in _first_and_newest(session, jobs) if not newest.ended]
+
+
+def _newest(session: Session, limit: int) -> dict[int, str | None]:
+    """Each job's name. A stats service knows other machines' jobs, and our record the very newest."""
+    names: dict[int, str | None] = {}
+    with suppress(StatsError):
+        for page in session.stats.tasks_of(session.account.address) if session.stats else ():
+            names |= {task.job: task.name for task in page.tasks if task.job == task.task}
+            if len(names) >= limit:
+                break
+    return dict(sorted((names | session.history.newest(limit)).items(), reverse=True)[:limit])
 
 
 def _first_and_newest(session: Session, jobs: Iterable[int]) -> Iterator[tuple[Task, Task]]:

@@ -1,69 +1,131 @@
-"""Choosing a class, a highest price and the preferred clusters for a job. Pure."""
+"""Ranking clusters for a job, and saying why. Pure."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Literal
 
+from gpuyard._advice import Advice
 from gpuyard._request import Need
-from gpuyard_protocol.errors import InputError
-from gpuyard_protocol.model.gpus import KNOWN_GPUS, KNOWN_MODELS, gpu_name
-from gpuyard_protocol.model.text import suggestion
-from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Order
+from gpuyard_protocol.model.gpus import gpu_name
+from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
 from gpuyard_protocol.model.units import Currency, format_duration
+from gpuyard_protocol.wire.estimates import success_chance
 
 MOST_PREFERRED = 8
 # With no highest price given, the preferred clusters set it. One absurd offer must not be among them.
-DEAREST_TO_CHEAPEST = 3
+DEAREST_TO_CHEAPEST, DEAREST_ACROSS_CLASSES = 3, 10
+
+_UNKNOWN_RELIABILITY = 0.8
+_CACHED, _FAILS_UNUSUALLY = 1.1, 0.5
+_BUSY, _NOT_ON_OFFER = 0.3, 0.001
 
 
-def place(need: Need, listed: Mapping[GpuClass, Sequence[Cluster]]) -> Order:
-    rankings = {gpu_class: rank(need, listed[gpu_class]) for gpu_class in need.classes}
-    gpu_class = min(need.classes, key=lambda option: _standing(rankings[option]))
-    name = gpu_name(gpu_class.gpu_id)
-    if not listed[gpu_class] and name not in KNOWN_GPUS and (nearest := suggestion(name, KNOWN_MODELS)):
-        raise InputError(f"No cluster has the GPU {name}.{nearest}")
-    best = rankings[gpu_class][:MOST_PREFERRED]
-    price = max((cluster.price for cluster in best), default=0) if need.max_price is None else need.max_price
-    preferred = tuple(cluster.index for cluster in best if cluster.available)
-    terms = replace(need.terms, max_price=price)
-    return Order(need.data_image, need.train_image, gpu_class, terms, preferred, need.providers, need.spec)
+@dataclass(frozen=True)
+class Verdict:
+    """The score is the product of the terms. A rejected cluster has a reason instead."""
+
+    cluster: Cluster
+    verdict: Literal["chosen", "feasible", "rejected"]
+    terms: Mapping[str, float] = field(default_factory=dict)
+    reason: str | None = None
+
+    @property
+    def score(self) -> float:
+        return math.prod(self.terms.values()) if self.terms else 0
 
 
-def rank(need: Need, clusters: Sequence[Cluster]) -> list[Cluster]:
-    """The clusters that could run the job: those that are free now first, then the cheapest."""
-    fitting = _long_enough(need, _allowed(need, clusters))
-    ceiling = need.max_price
-    if ceiling is None and fitting:
-        opened = [cluster for cluster in fitting if cluster.mode is ClusterMode.OPEN]
-        ceiling = DEAREST_TO_CHEAPEST * min(cluster.price for cluster in opened or fitting)
-    return sorted((cluster for cluster in fitting if cluster.price <= (ceiling or 0)), key=_order)
-
-
-def obstacle(need: Need, clusters: Sequence[Cluster], currency: Currency) -> str | None:
-    """Why none of a class's clusters could run the job, if none could."""
-    if rank(need, clusters):
-        return None
-    if not (allowed := _allowed(need, clusters)):
-        who = "None of those providers" if need.providers else "Nobody"
-        free = " With no highest price, it takes only a free one." if need.max_price is None else ""
-        return f"{who} lists a cluster of that GPU and size.{free}"
-    if not (fitting := _long_enough(need, allowed)):
-        longest = max(cluster.longest_task for cluster in allowed)
-        return f"No cluster takes a task longer than {format_duration(longest)}."
-    return f"The cheapest cluster asks {currency.format_price(min(cluster.price for cluster in fitting))}."
-
-
-def _allowed(need: Need, clusters: Sequence[Cluster]) -> list[Cluster]:
+def rank(need: Need, clusters: Sequence[Cluster], advice: Advice, currency: Currency) -> list[Verdict]:
+    """The best first. The chosen ones are of one class, and set the highest price unless the job has one."""
     listed = [cluster for cluster in clusters if cluster.mode is not ClusterMode.RETIRED]
-    return [cluster for cluster in listed if not need.providers or cluster.provider in need.providers]
+    reasons = {cluster.index: _misfit(need, cluster) for cluster in listed}
+    fitting = [cluster for cluster in listed if not reasons[cluster.index]]
+    for cluster, ceiling in _ceilings(need, fitting):
+        if cluster.price > ceiling:
+            limit = "the job's highest price" if need.max_price is not None else "the default highest price"
+            reasons[cluster.index] = f"it asks more than {limit}, {currency.format_price(ceiling)}"
+    scored = _score(need, [cluster for cluster in fitting if not reasons[cluster.index]], advice)
+    scored.sort(key=lambda one: one.score, reverse=True)
+    chosen = [one.cluster.index for one in scored if one.cluster.gpu_class == scored[0].cluster.gpu_class]
+    del chosen[MOST_PREFERRED:]
+    listed.sort(key=lambda cluster: cluster.price)  # The nearest miss first.
+    return [
+        *(replace(one, verdict="chosen") if one.cluster.index in chosen else one for one in scored),
+        *(Verdict(one, "rejected", reason=reasons[one.index]) for one in listed if reasons[one.index]),
+    ]
 
 
-def _long_enough(need: Need, clusters: Sequence[Cluster]) -> list[Cluster]:
-    return [cluster for cluster in clusters if cluster.longest_task >= need.terms.time_limit]
+def _misfit(need: Need, cluster: Cluster) -> str | None:
+    if need.providers and cluster.provider not in need.providers:
+        return "the job does not allow its provider"
+    if cluster.longest_task < need.terms.time_limit:
+        return f"it takes no task longer than {format_duration(cluster.longest_task)}"
+    return None
 
 
-def _order(cluster: Cluster) -> tuple[bool, bool, int]:
-    return not cluster.available, cluster.mode is not ClusterMode.OPEN, cluster.price
+def _ceilings(need: Need, clusters: Sequence[Cluster]) -> list[tuple[Cluster, int]]:
+    """From the chain's facts alone, so that no advice can raise what a job may cost."""
+    if need.max_price is not None:
+        return [(cluster, need.max_price) for cluster in clusters]
+    lowest: dict[GpuClass, tuple[bool, int]] = {}
+    for cluster in clusters:
+        offer = (cluster.mode is not ClusterMode.OPEN, cluster.price)
+        lowest[cluster.gpu_class] = min(offer, lowest.get(cluster.gpu_class, offer))
+    overall = (
+        DEAREST_ACROSS_CLASSES * min((offer for offer in lowest.values() if offer[1]), default=(True, 0))[1]
+    )
+    return [
+        (cluster, min(DEAREST_TO_CHEAPEST * lowest[cluster.gpu_class][1], overall)) for cluster in clusters
+    ]
 
 
-def _standing(ranking: list[Cluster]) -> tuple[int, ...]:
-    return (0, *_order(ranking[0])) if ranking else (1,)
+def _is_on_offer(cluster: Cluster, advice: Advice) -> bool:
+    known = advice.clusters.get(cluster.index)
+    if known and known.alive is False:
+        return False
+    return cluster.mode is ClusterMode.OPEN or bool(known and known.claims)
+
+
+def _score(need: Need, clusters: Sequence[Cluster], advice: Advice) -> list[Verdict]:
+    prices = [one.price for one in [one for one in clusters if _is_on_offer(one, advice)] or clusters]
+    lowest: float = min(filter(None, prices), default=0)
+    if 0 in prices:  # Free is better, but not without bound.
+        lowest /= 4
+
+    @cache
+    def of_gpu(gpu_id: int) -> tuple[dict[str, float], float]:
+        return _gpu_terms(need, gpu_name(gpu_id), advice)
+
+    verdicts = []
+    for cluster in clusters:
+        terms, if_busy = of_gpu(cluster.gpu_class.gpu_id)
+        # A failed run costs its time as well as its price, so success weighs more than price.
+        price = min(math.sqrt(lowest / cluster.price) or 0.5, 1) if cluster.price else 1
+        free = _NOT_ON_OFFER if not _is_on_offer(cluster, advice) else 1 if cluster.task is None else if_busy
+        own = {"price": price, "free": free} | terms | _provider_terms(need, cluster, advice)
+        verdicts.append(Verdict(cluster, "feasible", own))
+    return verdicts
+
+
+def _gpu_terms(need: Need, gpu: str, advice: Advice) -> tuple[dict[str, float], float]:
+    """Its terms, and how much less a busy cluster of it is worth."""
+    if advice.stats is None:
+        return {}, _BUSY
+    terms = {"success": success_chance(advice.stats, gpu, need.framework, need.task_type), "weight": 1.0}
+    if (row := advice.stats.gpu_stats.get(gpu)) is None:
+        return terms, _BUSY
+    # The weight knows nothing of the framework, so it only tips the balance.
+    terms["weight"] = max(row.selection_weight, 0.05) ** 0.05
+    return terms, _BUSY / (1 + row.waiting / max(row.max_concurrent_tasks, 1))
+
+
+def _provider_terms(need: Need, cluster: Cluster, advice: Advice) -> dict[str, float]:
+    if advice.stats is None:
+        return {}
+    if (record := advice.providers.get(cluster.provider)) is None:
+        return {"reliability": _UNKNOWN_RELIABILITY, "cached": 1}
+    return {
+        "reliability": record.reliability * (_FAILS_UNUSUALLY if record.fails_unusually else 1),
+        "cached": _CACHED if need.cache_name in record.cached_images else 1,
+    }

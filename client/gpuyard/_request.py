@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NotRequired, TypedDict
 
+from gpuyard._gpu_choice import GpuChoice, parse_choice
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.addresses import parse_address
-from gpuyard_protocol.model.gpus import parse_gpu
 from gpuyard_protocol.model.images import parse_image
+from gpuyard_protocol.model.names import image_name, normalise
 from gpuyard_protocol.model.spec import build_spec, encode_spec
 from gpuyard_protocol.model.text import quote, suggestion
-from gpuyard_protocol.model.types import GpuClass, Rules, Terms
+from gpuyard_protocol.model.types import Rules, Terms
 from gpuyard_protocol.model.units import Amount, Currency, format_duration, parse_duration
 
 MOST_PROVIDERS = 8
@@ -30,11 +32,12 @@ _SECRET_VALUE = re.compile(
 class JobRequest(TypedDict):
     """The arguments of `Market.submit`.
 
-    Durations are text such as "90m", or seconds. `max_price` is per hour, in whole coins.
+    Durations are text such as "90m", or seconds. `max_price` is per hour, in whole coins. With no
+    `image`, the stats service's preset for the framework gives it.
     """
 
-    image: str
     gpu: str
+    image: NotRequired[str | None]
     data_image: NotRequired[str | None]
     name: NotRequired[str | None]
     command: NotRequired[str | Sequence[str] | None]
@@ -59,16 +62,30 @@ class Need:
     name: str | None
     data_image: str
     train_image: str
-    classes: list[GpuClass]
+    gpu: GpuChoice
     providers: tuple[str, ...]
     max_price: int | None
     terms: Terms
     spec: bytes
+    framework: str | None = None
+    task_type: str | None = None
+
+    @cached_property
+    def cache_name(self) -> str | None:
+        """The train image, as a provider that has it would name it."""
+        try:
+            return str(parse_image(self.train_image).in_full())
+        except InputError:
+            return None
 
 
 def check_request(request: JobRequest, rules: Rules, currency: Currency) -> Need:
     _check_keys(request)
-    parse_image(request["image"])
+    image = request.get("image")
+    if image is not None:
+        parse_image(image)
+    elif not request.get("framework"):
+        raise InputError("A job needs `image`, or a `framework` for which the stats service has a preset.")
     if data_image := request.get("data_image") or "":
         parse_image(data_image)
     elif request.get("data_command"):
@@ -91,12 +108,14 @@ def check_request(request: JobRequest, rules: Rules, currency: Currency) -> Need
     return Need(
         name=spec.name,
         data_image=data_image,
-        train_image=request["image"],
-        classes=parse_gpu(request["gpu"]),
+        train_image=image or "",
+        gpu=parse_choice(request["gpu"]),
         providers=_providers(request.get("providers") or ()),
         max_price=None if (price := request.get("max_price")) is None else currency.parse_price(price),
         terms=_terms(request, rules),
         spec=encode_spec(spec),
+        framework=normalise(spec.framework) or image_name(image or ""),
+        task_type=normalise(spec.task_type),
     )
 
 
@@ -105,11 +124,11 @@ def _check_keys(request: object) -> None:
         raise InputError(f"A job request is a dict, and {quote(request)} is not one.")
     for key in request.keys() - JobRequest.__annotations__:
         raise InputError(f"{quote(key)} is not a job setting.{suggestion(key, JobRequest.__annotations__)}")
-    for key in ("image", "gpu"):
-        if not isinstance(request.get(key), str):
-            raise InputError(f"A job needs `{key}`, as text.")
-    if not isinstance(request.get("data_image") or "", str):
-        raise InputError("`data_image` must be text.")
+    if not isinstance(request.get("gpu"), str):
+        raise InputError("A job needs `gpu`, as text.")
+    for key in ("image", "data_image"):
+        if not isinstance(request.get(key), str | None):
+            raise InputError(f"`{key}` must be text.")
 
 
 def _terms(request: JobRequest, rules: Rules) -> Terms:

@@ -1,10 +1,11 @@
 """One connection to a market. The key is loaded on first use, so reading needs none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 from eth_account.signers.local import LocalAccount
 
+from gpuyard._advice import Advice, StatsService
 from gpuyard._history import History
 from gpuyard_protocol.chain.calls import Calls
 from gpuyard_protocol.chain.funds import Funds
@@ -43,8 +44,15 @@ class Session:
     def history(self) -> History:
         return History(self.node.chain_name, self.reader.market.scheduler, self.account.address)
 
+    @cached_property
+    def stats(self) -> StatsService | None:
+        return StatsService(self.config.stats) if self.config.stats else None
+
+    def advice(self, gpus: Collection[str]) -> Advice:
+        return self.stats.advice(gpus) if self.stats and gpus else Advice()
+
     def close(self) -> None:
-        for name in ("sender", "history"):
+        for name in ("sender", "history", "stats"):
             if part := self.__dict__.pop(name, None):
                 part.close()
         self.node.close()

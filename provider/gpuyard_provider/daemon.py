@@ -20,6 +20,7 @@ from gpuyard_provider.market.heads import Heads
 from gpuyard_provider.market.specs import Specs
 from gpuyard_provider.market.watcher import Watcher
 from gpuyard_provider.notices import Notices
+from gpuyard_provider.pinger import LOOK_SECONDS, Pinger
 from gpuyard_provider.provider import Provider
 from gpuyard_provider.reconciler import Reconciler
 from gpuyard_provider.reporter import Reporter
@@ -68,6 +69,7 @@ class _Daemon:
         self._warden = Warden(shop)
         crew = Crew(shop, self._reporter, notices)
         self._reconciler = Reconciler(provider, shop, self._watcher, crew, self._warden, notices)
+        self._pinger = Pinger(provider, shop, lambda: self._reconciler.seen)
         self._board = Board(provider, self._reconciler, self._watcher, caretaker, crew)
 
     def run(self, parts: ExitStack) -> None:
@@ -87,6 +89,7 @@ class _Daemon:
         self._caretaker.start(self._stopping)
         keep_doing(self._warden.patrol, PATROL_SECONDS, self._stopping)
         keep_doing(self._board.write, BOARD_SECONDS, self._stopping)
+        keep_doing(self._pinger.look, LOOK_SECONDS, self._stopping)
         in_background(partial(self._reporter.run, self._stopping), "reporter")
         log.info("Provider %s is serving, with its gateway at %s.", provider.address, config.gateway.url)
 

@@ -10,7 +10,7 @@ from eth_account.signers.local import LocalAccount
 from gpuyard_protocol.model.types import MarketId
 from gpuyard_protocol.settings.config import redact_url
 from gpuyard_protocol.wire.reports import REPORTS_PATH, SIGNATURE_HEADER, Report
-from gpuyard_protocol.wire.signing import sign_report
+from gpuyard_protocol.wire.signing import sign_body
 from gpuyard_provider.journal import Journal, QueuedReport
 from gpuyard_provider.notices import Notices
 from gpuyard_provider.runs import Run
@@ -31,7 +31,7 @@ class Reporter:
         self._notices = Notices()
 
     def queue(self, run: Run) -> None:
-        fields = {"task", "fingerprint", "framework", "phase_seconds"}
+        fields = {"task", "fingerprint", "framework", "phase_seconds", "gpu_use"}
         report = Report.model_validate({name: getattr(run, name) for name in fields})
         for service in self._services:
             self._journal.queue_report(service, run.key, report.model_dump_json().encode())
@@ -51,7 +51,7 @@ class Reporter:
 
     def _post(self, http: httpx.Client, report: QueuedReport) -> None:
         headers = {
-            SIGNATURE_HEADER: sign_report(self._account, self._market, report.body),
+            SIGNATURE_HEADER: sign_body(self._account, self._market, "report", report.body),
             "Content-Type": "application/json",
         }
         url = report.service.rstrip("/") + REPORTS_PATH

@@ -42,6 +42,7 @@ class Run:
     image_ids: tuple[str, ...] = ()
     phase_began_at: float = 0
     phase_seconds: dict[str, float] = field(default_factory=dict)
+    gpu_use: float | None = None
     verdict: Ending | None = None  # How the run will end, once its container has stopped and is packed.
     ending: Ending | None = None
     ended_at: float = 0

@@ -1,7 +1,8 @@
 """Opening the database, bringing its schema up to date, and its transactions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from gpuyard_protocol.errors import Error, InputError
@@ -17,6 +18,8 @@ from gpuyard_protocol.model.text import printable, quote
 
 # Not Alembic's default name, so that another program's version is never taken for ours.
 VERSION_TABLE = "gpuyard_stats_version"
+_KEYS_PER_QUERY = 500
+_WRITERS_LOCK = 0x67707579
 
 
 class DatabaseError(Error):
@@ -33,7 +36,7 @@ class Database:
         with self._guard(ImportError, OSError, ValueError):
             if sqlite:
                 Path(self.name).parent.mkdir(parents=True, exist_ok=True)
-            self._engine = create_engine(url)
+            self._engine = create_engine(url, pool_pre_ping=not sqlite)
         if sqlite:
             event.listen(self._engine, "connect", _set_up_sqlite)
             event.listen(self._engine, "begin", _begin_sqlite)
@@ -47,11 +50,15 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         with self._guard(), self._engine.begin() as connection:
+            if connection.dialect.name == "postgresql":
+                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         with self._guard(), self._engine.execution_options(writes=True).begin() as connection:
+            if connection.dialect.name == "postgresql":  # One writer at a time, as in SQLite.
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
             yield connection
 
     def close(self) -> None:
@@ -81,6 +88,18 @@ class Database:
             raise DatabaseError(printable(f"Cannot use the database {self.name}: {cause}.")) from error
 
 
+def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Straight to the driver, as SQLAlchemy would take longer over each row than the database does."""
+    marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * len(table.c))
+    if rows:
+        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({marks})", list(rows))
+
+
+def in_chunks(keys: Iterable[int]) -> Iterator[list[int]]:
+    ordered = sorted(keys)
+    return (ordered[start : start + _KEYS_PER_QUERY] for start in range(0, len(ordered), _KEYS_PER_QUERY))
+
+
 def _parse_location(location: str) -> URL:
     if "://" not in location:
         url = URL.create("sqlite", database=location and str(Path(location).expanduser()))
@@ -90,6 +109,12 @@ def _parse_location(location: str) -> URL:
         except (SQLAlchemyError, ValueError):
             # The text is not echoed, as it may hold a password.
             raise InputError("The database URL is not valid. Write it like sqlite:///stats.db.") from None
+    if url.drivername in ("postgres", "postgresql"):
+        if not find_spec("psycopg"):
+            raise InputError("PostgreSQL needs its driver. Run: pip install 'gpuyard[postgres]'")
+        url = url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() not in ("sqlite", "postgresql"):
+        raise InputError("Cannot use that kind of database. Name an SQLite file or a postgresql:// URL.")
     if url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:"):
         raise InputError("The database must be a file, as several threads share it. Name one.")
     return url
@@ -97,7 +122,8 @@ def _parse_location(location: str) -> URL:
 
 def _set_up_sqlite(connection: Any, _record: object) -> None:
     connection.isolation_level = None  # The driver would leave reads and DDL outside the transaction.
-    for pragma in ("busy_timeout = 15000", "journal_mode = WAL", "foreign_keys = ON"):
+    # A power cut may then lose the last commits, whole. The chain has them still.
+    for pragma in ("busy_timeout = 15000", "journal_mode = WAL", "synchronous = NORMAL"):
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -1,97 +1,107 @@
-"""The version 3 stats document, and how counts become one."""
+"""How counts become the version 3 stats document."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Literal
+from datetime import UTC, datetime
+from statistics import median
 
-from pydantic import BaseModel, ConfigDict
-from pydantic.alias_generators import to_camel
-
-from gpuyard_stats.formulas import success_rate, wilson_lower_bound
-
-
-@dataclass(frozen=True)
-class Tally:
-    task_type: str
-    gpu: str
-    framework: str
-    runs: int
-    successes: int
-
-
-@dataclass(frozen=True)
-class Figures:
-    """What the store held at one moment. `block` is None before the first block is indexed."""
-
-    block: int | None
-    gpus: tuple[str, ...]
-    tallies: tuple[Tally, ...]
+from gpuyard_protocol.wire.stats import FrameworkRow, GpuRow, StatsDocument
+from gpuyard_stats import formulas
+from gpuyard_stats.figures import WINDOW_HOURS, Figures, GpuCounts, Tally
+from gpuyard_stats.presets import Presets, preset_error
 
 
 @dataclass(frozen=True)
 class Refresh:
-    """The last try, the last success, and what was wrong with the last try."""
+    """The last try, the last success, what was wrong with the last try, and whether the index lags."""
 
     attempted_at: datetime | None = None
     updated_at: datetime | None = None
     error: str | None = None
+    stale: bool = True
 
 
-class _CamelCase(BaseModel):
-    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True)
-
-
-class FrameworkRow(_CamelCase):
-    framework: str
-    model_count: int
-    success_count: int
-    success_rate: float
-    wilson_lower_bound: float
-    official_config_valid: bool
-    official_config_error: str | None
-
-
-class StatsDocument(_CamelCase):
-    """`frameworkStats` is keyed by task type, then GPU, then framework."""
-
-    version: Literal[3]
-    framework_stats: dict[str, dict[str, dict[str, FrameworkRow]]]
-    supported_gpus: list[str]
-    task_types: list[str]
-    framework_attempted_at: str | None
-    framework_updated_at: str | None
-    framework_error: str | None
-
-
-def build_document(figures: Figures, refresh: Refresh) -> StatsDocument:
-    rows = _framework_stats(figures.tallies)
+def build_document(figures: Figures, refresh: Refresh, presets: Presets) -> StatsDocument:
+    frameworks = _framework_stats(figures.tallies, presets)
+    attempted, updated = (
+        _timestamp(moment) if moment else None for moment in (refresh.attempted_at, refresh.updated_at)
+    )
     return StatsDocument(
         version=3,
-        framework_stats=rows,
-        supported_gpus=sorted(figures.gpus),
-        task_types=list(rows),
-        framework_attempted_at=_timestamp(refresh.attempted_at),
-        framework_updated_at=_timestamp(refresh.updated_at),
+        generated_at=_timestamp(datetime.now(UTC)),
+        throughput_window_hours=WINDOW_HOURS,
+        supported_gpus=sorted(one.gpu for one in figures.gpus if one.listed),
+        task_types=list(frameworks),
+        gpu_stats=_gpu_stats(sorted(figures.gpus, key=lambda one: one.gpu), refresh),
+        queue_attempted_at=attempted,
+        queue_updated_at=updated,
+        queue_error=refresh.error,
+        framework_stats=frameworks,
+        framework_attempted_at=attempted,
+        framework_updated_at=updated,
         framework_error=refresh.error,
+        community_sample={},
+        community_attempted_at=None,
+        community_updated_at=None,
+        community_error=None,
     )
 
 
-def _framework_stats(tallies: Iterable[Tally]) -> dict[str, dict[str, dict[str, FrameworkRow]]]:
-    rows: dict[str, dict[str, dict[str, FrameworkRow]]] = {}
-    for tally in sorted(tallies, key=lambda tally: (tally.task_type, tally.gpu, tally.framework)):
-        rows.setdefault(tally.task_type, {}).setdefault(tally.gpu, {})[tally.framework] = FrameworkRow(
-            framework=tally.framework,
-            model_count=tally.runs,
-            success_count=tally.successes,
-            success_rate=success_rate(tally.successes, tally.runs),
-            wilson_lower_bound=wilson_lower_bound(tally.successes, tally.runs),
-            official_config_valid=False,
-            official_config_error="no_preset",
+def _gpu_stats(gpus: Sequence[GpuCounts], refresh: Refresh) -> dict[str, GpuRow]:
+    bounds = [formulas.wilson_lower_bound(one.recent_successes, one.recent_runs) for one in gpus]
+    backlogs = [formulas.backlog_hours(one.waiting, one.recent_runs / WINDOW_HOURS) for one in gpus]
+    proven = [
+        bound for one, bound in zip(gpus, bounds, strict=True) if one.recent_runs >= formulas.ENOUGH_RUNS
+    ]
+    usual_backlog = median([hours for hours in backlogs if hours is not None] or [0])
+    rows = {}
+    for one, bound, backlog in zip(gpus, bounds, backlogs, strict=True):
+        queue = formulas.queue_factor(backlog, usual_backlog)
+        quality = formulas.quality_factor(bound, max(proven, default=0), one.recent_runs)
+        health = one.alive / one.offered if one.offered else 0.0
+        rows[one.gpu] = GpuRow(
+            gpu=one.gpu,
+            available=one.alive > 0,
+            stale=refresh.stale,
+            error=refresh.error,
+            can_verify=one.live_providers >= 2,
+            waiting=one.waiting,
+            running=one.running,
+            max_concurrent_tasks=one.offered,
+            recent_terminal=one.recent_runs,
+            recent_success=one.recent_successes,
+            recent_success_rate=formulas.success_rate(one.recent_successes, one.recent_runs),
+            recent_wilson_lower_bound=bound,
+            throughput_per_hour=one.recent_runs / WINDOW_HOURS,
+            backlog_hours=backlog,
+            queue_factor=queue,
+            queue_weight=queue,
+            quality_factor=quality,
+            health_factor=health,
+            selection_weight=queue * quality * health,
+            submission_eligible=formulas.is_eligible(bound, one.recent_runs),
         )
     return rows
 
 
-def _timestamp(moment: datetime | None) -> str | None:
+def _framework_stats(
+    tallies: Iterable[Tally], presets: Presets
+) -> dict[str, dict[str, dict[str, FrameworkRow]]]:
+    rows: dict[str, dict[str, dict[str, FrameworkRow]]] = {}
+    for tally in sorted(tallies, key=lambda tally: (tally.task_type, tally.gpu, tally.framework)):
+        error = preset_error(presets.get((tally.gpu, tally.framework)), tally.framework)
+        rows.setdefault(tally.task_type, {}).setdefault(tally.gpu, {})[tally.framework] = FrameworkRow(
+            framework=tally.framework,
+            model_count=tally.runs,
+            success_count=tally.successes,
+            success_rate=formulas.success_rate(tally.successes, tally.runs),
+            wilson_lower_bound=formulas.wilson_lower_bound(tally.successes, tally.runs),
+            official_config_valid=error is None,
+            official_config_error=error,
+        )
+    return rows
+
+
+def _timestamp(moment: datetime) -> str:
     # Version 3 writes +00:00, where pydantic would write Z.
-    return moment.isoformat(timespec="microseconds") if moment else None
+    return moment.isoformat(timespec="microseconds")

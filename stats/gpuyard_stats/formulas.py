@@ -2,7 +2,9 @@
 
 import math
 
+ENOUGH_RUNS = 10
 _Z = 1.96
+_LEAST_QUEUE_FACTOR, _MOST_QUEUE_FACTOR = 0.7, 1.3
 
 
 def success_rate(successes: int, runs: int) -> float:
@@ -16,3 +18,26 @@ def wilson_lower_bound(successes: int, runs: int) -> float:
     rate = successes / runs
     margin = _Z * math.sqrt(rate * (1 - rate) / runs + _Z**2 / (4 * runs**2))
     return (rate + _Z**2 / (2 * runs) - margin) / (1 + _Z**2 / runs)
+
+
+def backlog_hours(waiting: int, throughput: float) -> float | None:
+    """None for a queue that is not moving."""
+    return waiting / throughput if throughput else None if waiting else 0.0
+
+
+def queue_factor(backlog: float | None, median_backlog: float) -> float:
+    if backlog is None:
+        return _LEAST_QUEUE_FACTOR
+    factor: float = (median_backlog / backlog) ** 0.15 if backlog else _MOST_QUEUE_FACTOR
+    return max(min(factor, _MOST_QUEUE_FACTOR), _LEAST_QUEUE_FACTOR)
+
+
+def quality_factor(bound: float, highest_bound: float, runs: int) -> float:
+    if runs < ENOUGH_RUNS:
+        return 1.0
+    share: float = (bound / highest_bound) ** 2.2 if highest_bound else 0
+    return max(0.05, 2.5 * share)
+
+
+def is_eligible(bound: float, runs: int) -> bool:
+    return runs < ENOUGH_RUNS or bound >= 0.15

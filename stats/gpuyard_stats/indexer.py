@@ -1,18 +1,22 @@
 """Follows the market's events, a range of blocks at a time."""
 
 import logging
+import time
 
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from gpuyard_protocol.model.events import Log
 from gpuyard_protocol.model.types import Block
 from gpuyard_stats.rows import KINDS, MissingEventsError
-from gpuyard_stats.store import Checkpoint, Store
+from gpuyard_stats.store import KEPT_CHECKPOINTS, Checkpoint, Store
 
 # A lagging node behind a balancer can omit the newest logs with no error, so these blocks are read again.
 OVERLAP = 4
+# Now and then many more are, for a node that lagged further.
+DEEP_OVERLAP, _DEEP_SECONDS = 256, 60
 # A head further than this below the cursor is a node that is still syncing, and no reorg.
 DEEPEST_REORG = 1000
+_FIRST_RANGE, _LOGS_PER_RANGE = 64, 10_000
 
 _log = logging.getLogger(__name__)
 
@@ -22,18 +26,20 @@ class Indexer:
         self._reader = reader
         self._node = reader.node
         self._store = store
-        self._longest_range = self._span = longest_range
+        self._deep_at = time.monotonic()
+        self._longest_range, self._span = longest_range, min(longest_range, _FIRST_RANGE)
 
     def step(self) -> bool:
         """Indexes the next range, and says whether the index has reached the head."""
         head = self._node.block()
         cursor = self._rewind_to_chain(head)
-        if cursor and cursor.block == head.number:
+        deep = time.monotonic() - self._deep_at > _DEEP_SECONDS
+        if cursor and cursor.block == head.number and not deep:
             return True
         start = cursor.block + 1 if cursor else self._reader.first_block()
         last = head if head.number < start + self._span else self._node.block(start + self._span - 1)
         end = Checkpoint(last.number, last.hash)
-        first = max(start - OVERLAP, 0) if cursor else start
+        first = max(start - (DEEP_OVERLAP if deep else OVERLAP), 0) if cursor else start
         logs = self._logs(range(first, end.block + 1))
         # Logs carry no proof of their branch. If both ends still stand, these are of the cursor's.
         if not (self._is_on_chain(end) and (cursor is None or self._is_on_chain(cursor))):
@@ -41,8 +47,12 @@ class Indexer:
         try:
             self._store.apply(first, end, logs)
         except MissingEventsError:
-            self._store.rewind(None)  # The hole can be anywhere behind the cursor.
+            if deep:
+                self._store.rewind(None)  # The hole can be anywhere behind the cursor.
+            self._deep_at = float("-inf")
             raise
+        if deep:
+            self._deep_at = time.monotonic()
         return end.block == head.number
 
     def _rewind_to_chain(self, head: Block) -> Checkpoint | None:
@@ -53,7 +63,8 @@ class Indexer:
         cursor = checkpoints[0]
         if cursor == Checkpoint(head.number, head.hash):
             return cursor
-        if cursor.block - head.number > DEEPEST_REORG:
+        before_all = len(checkpoints) == KEPT_CHECKPOINTS and head.number < checkpoints[-1].block
+        if before_all or cursor.block - head.number > DEEPEST_REORG:
             raise ChainError(f"The node is at block {head.number}, far behind the index at {cursor.block}.")
         shared = next((at for at in checkpoints if at.block <= head.number and self._is_on_chain(at)), None)
         if shared != cursor:
@@ -72,5 +83,8 @@ class Indexer:
             # The reader halves a range that a node refuses, but some nodes time out instead.
             self._span = max(self._span // 2, 1)
             raise
-        self._span = min(self._span * 2, self._longest_range)
+        # A range's logs are all in memory at once.
+        self._span = max(
+            min(self._span * 2, self._longest_range, len(blocks) * _LOGS_PER_RANGE // (len(logs) + 1)), 1
+        )
         return logs

@@ -7,8 +7,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from gpuyard_protocol.errors import ChainError, Error
-from gpuyard_stats.document import Figures, Refresh, build_document
+from gpuyard_protocol.wire.stats import StatsDocument
+from gpuyard_stats.document import Refresh, build_document
+from gpuyard_stats.figures import Figures, read_figures
 from gpuyard_stats.indexer import Indexer
+from gpuyard_stats.presets import Presets
 from gpuyard_stats.store import Store
 
 _PROGRESS_SECONDS = 10
@@ -18,34 +21,36 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Replaced whole, so that a request takes no lock and runs no query. `document` is JSON."""
+    """Replaced whole, so that a request takes no lock and runs no query."""
 
     figures: Figures
     refresh: Refresh
-    document: bytes
+    document: StatsDocument
+    json: bytes
 
 
 class Refresher:
-    def __init__(self, indexer: Indexer, store: Store) -> None:
+    def __init__(self, indexer: Indexer, store: Store, presets: Presets) -> None:
+        self.presets = presets
         self._indexer = indexer
         self._store = store
         self._stopping = threading.Event()
         self._last_problem: str | None = None
-        self.snapshot = _snapshot(store.figures(), Refresh())
+        self.snapshot = self._snapshot(Refresh())
 
     def refresh(self) -> None:
         """Never raises: a failure keeps the last good figures, and is published beside them."""
         attempt = replace(self.snapshot.refresh, attempted_at=datetime.now(UTC))
         try:
             if self._catch_up(attempt):
-                done = replace(attempt, updated_at=datetime.now(UTC), error=None)
-                self.snapshot = _snapshot(self._store.figures(), done)
+                done = replace(attempt, updated_at=datetime.now(UTC), error=None, stale=False)
+                self.snapshot = self._snapshot(done)
                 self._last_problem = None
         except Exception as error:
             self._log_once(error)
             # Other errors may name the operator's files or database.
             public = str(error) if isinstance(error, ChainError) else "The refresh failed. The log says why."
-            self.snapshot = _snapshot(self.snapshot.figures, replace(attempt, error=public))
+            self.snapshot = self._snapshot(replace(attempt, error=public, stale=True), self.snapshot.figures)
 
     def stop(self) -> None:
         """Ends a refresh after the range in hand."""
@@ -57,7 +62,7 @@ class Refresher:
             if self._indexer.step():
                 return True
             if time.monotonic() - shown_at > _PROGRESS_SECONDS:
-                self.snapshot = _snapshot(self._store.figures(), attempt)
+                self.snapshot = self._snapshot(replace(attempt, stale=True))
                 shown_at = time.monotonic()
         return False
 
@@ -66,7 +71,9 @@ class Refresher:
             _log.warning("The refresh failed. %s", error, exc_info=not isinstance(error, Error))
         self._last_problem = str(error)
 
-
-def _snapshot(figures: Figures, refresh: Refresh) -> Snapshot:
-    document = build_document(figures, refresh)
-    return Snapshot(figures, refresh, document.model_dump_json(by_alias=True).encode())
+    def _snapshot(self, refresh: Refresh, figures: Figures | None = None) -> Snapshot:
+        if figures is None:
+            with self._store.database.read() as connection:
+                figures = read_figures(connection, time.time())
+        document = build_document(figures, refresh, self.presets)
+        return Snapshot(figures, refresh, document, document.model_dump_json(by_alias=True).encode())

@@ -1,23 +1,28 @@
 """From a range of the market's events to the rows that record them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from sqlalchemy import Table
 
 from gpuyard_protocol.chain.fingerprints import fingerprint
-from gpuyard_protocol.errors import ChainError
+from gpuyard_protocol.errors import ChainError, InputError
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.gpus import gpu_name
+from gpuyard_protocol.model.names import UNKNOWN, image_name, normalise
+from gpuyard_protocol.model.spec import decode_spec
 from gpuyard_stats import schema
-from gpuyard_stats.names import image_name, spec_names
 
-Row = dict[str, Any]
+# Its values are in the order of its table's columns.
+Row = tuple[Any, ...]
+
+_gpu_name = lru_cache(maxsize=1024)(gpu_name)
 
 KINDS: tuple[type[events.Event], ...] = (
     events.RegisterCluster,
     events.ClusterModeSet,
+    events.ClusterOfferSet,
     events.TaskSubmitted,
     events.TaskAssigned,
     events.StartRun,
@@ -31,10 +36,16 @@ class MissingEventsError(ChainError):
         super().__init__(f"The node left out events of task {task}. It may lag, or keep no old logs.")
 
 
-@dataclass(frozen=True)
-class Submission:
+class Submission(NamedTuple):
+    """The columns of a task that its retries share."""
+
+    job: int
     client: str
     gpu: str
+    size: str
+    task_type: str
+    framework: str | None
+    name: str | None
     spec: bytes
 
 
@@ -50,76 +61,65 @@ def to_rows(logs: Sequence[events.Log], earlier: Mapping[int, Submission]) -> di
     """`logs` covers whole blocks, and `earlier` has what is on record of its `earlier_tasks`."""
     if missing := earlier_tasks(logs) - earlier.keys():
         raise MissingEventsError(min(missing))
-    rows: dict[Table, list[Row]] = {table: [] for table in schema.EVENT_TABLES}
-    submissions = dict(earlier)
-    assigned: dict[int, events.TaskAssigned] = {}
-    modes: dict[tuple[int, int], Row] = {}
+    listings, tasks, assignments, endings = (list[Row]() for _ in range(4))
+    modes, offers = (dict[tuple[int, int], Row]() for _ in range(2))
+    submissions, assigned = dict(earlier), None
     for log in logs:
-        at = {"block": log.block_number}
+        block = log.block_number
         match event := log.event:
-            case events.RegisterCluster():
-                rows[schema.clusters].append(at | _cluster(event))
-            case events.ClusterModeSet():
-                modes[event.cluster, log.block_number] = at | _mode(event)
             case events.TaskSubmitted():
+                gpu, size = _gpu_name(event.gpu_class.gpu_id), str(event.gpu_class.size)
+                kind, framework, name = spec_names(event.spec)
                 submissions[event.task] = Submission(
-                    event.client, gpu_name(event.gpu_class.gpu_id), event.spec
+                    event.task, event.client, gpu, size, kind, framework, name, event.spec
                 )
-                rows[schema.tasks].append(at | _task(event, submissions[event.task]))
+                tasks.append((event.task, block, event.time, *submissions[event.task]))
+            case events.TaskAssigned():
+                assigned = event
+            case events.StartRun():
+                if assigned is None or assigned.task != event.task:  # The contract emits one after the other.
+                    raise MissingEventsError(event.task)
+                assignments.append(
+                    (event.task, block, *_assignment(submissions[event.task], assigned, event))
+                )
+            case events.TaskEnded(ending=ending):
+                how = (ending.exit_code, ending.reason.label, ending.cause or "", str(event.paid))
+                endings.append((event.task, block, event.time, *how))
             case events.TaskRetried():
                 submissions[event.task] = submissions[event.job]
-                rows[schema.tasks].append(at | _task(event, submissions[event.job]))
-            case events.TaskAssigned():
-                assigned[event.task] = event
-            case events.StartRun():
-                if event.task not in assigned:  # One transaction emits both.
-                    raise MissingEventsError(event.task)
-                row = _assignment(submissions[event.task], assigned[event.task], event)
-                rows[schema.assignments].append(at | row)
-            case events.TaskEnded():
-                rows[schema.endings].append(at | _ending(event))
-    return rows | {schema.cluster_modes: list(modes.values())}
+                tasks.append((event.task, block, event.time, *submissions[event.job]))
+            case events.RegisterCluster(gpu_class=listed):
+                listings.append(
+                    (event.cluster, block, event.provider, _gpu_name(listed.gpu_id), str(listed.size))
+                )
+            case events.ClusterModeSet():
+                modes[event.cluster, block] = (event.cluster, block, event.mode.label)
+            case events.ClusterOfferSet():
+                offers[event.cluster, block] = (event.cluster, block, str(event.price), event.longest_task)
+    rows = (listings, list(modes.values()), list(offers.values()), tasks, assignments, endings)
+    return dict(zip(schema.EVENT_TABLES, rows, strict=True))
 
 
-def _cluster(event: events.RegisterCluster) -> Row:
-    return {"cluster": event.cluster, "provider": event.provider, "gpu": gpu_name(event.gpu_class.gpu_id)}
-
-
-def _mode(event: events.ClusterModeSet) -> Row:
-    return {"cluster": event.cluster, "mode": event.mode.label}
-
-
-def _task(event: events.TaskSubmitted | events.TaskRetried, submission: Submission) -> Row:
-    framework, task_type = spec_names(submission.spec)
-    return {
-        "task": event.task,
-        "time": event.time,
-        "client": submission.client,
-        "gpu": submission.gpu,
-        "task_type": task_type,
-        "framework": framework,
-        "spec": submission.spec,
-    }
+def spec_names(encoded: bytes) -> tuple[str, str | None, str | None]:
+    """The task type, the framework and the job's name. An unreadable spec names none."""
+    try:
+        spec = decode_spec(encoded)
+    except InputError:
+        return UNKNOWN, None, None
+    return normalise(spec.task_type) or UNKNOWN, normalise(spec.framework), spec.name
 
 
 def _assignment(submission: Submission, assigned: events.TaskAssigned, start: events.StartRun) -> Row:
-    return {
-        "task": start.task,
-        "time": assigned.time,
-        "cluster": assigned.cluster,
-        "provider": start.provider,
-        "fingerprint": fingerprint(
-            submission.client, assigned.cluster, start.data_image, start.train_image, submission.spec
-        ),
-        "image_name": image_name(start.train_image),
-    }
-
-
-def _ending(event: events.TaskEnded) -> Row:
-    return {
-        "task": event.task,
-        "time": event.time,
-        "reason": event.ending.reason.label,
-        "cause": event.ending.cause,
-        "exit_code": event.ending.exit_code,
-    }
+    work = fingerprint(
+        submission.client, assigned.cluster, start.data_image, start.train_image, submission.spec
+    )
+    image = start.train_image
+    return (
+        assigned.time,
+        assigned.cluster,
+        start.provider,
+        str(assigned.price),
+        work,
+        image,
+        image_name(image),
+    )

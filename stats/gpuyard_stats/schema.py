@@ -1,10 +1,25 @@
 """The tables. A change here needs a script in `migrations/versions`.
 
-A row that comes from the chain records one event, carries its block and is never updated, so undoing a
-reorg is deleting the rows above a block. Reports are not on the chain, and outlive any rewind.
+A row of an event table records one event, carries its block and is never updated, so undoing a reorg is
+deleting the rows above a block. Sums of those rows are kept up as they come and go, so that no refresh
+reads them. Reports and pings are not on the chain, and outlive any rewind. Amounts are decimal text.
 """
 
-from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Integer, LargeBinary, MetaData, Table, Text
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Float,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 # Indexes reach 2^32. SQLite's INTEGER has 64 bits, and only under that name is a key the row id.
 _Number = BigInteger().with_variant(Integer(), "sqlite")
@@ -12,89 +27,107 @@ _Number = BigInteger().with_variant(Integer(), "sqlite")
 metadata = MetaData()
 
 
-def _key(name: str, *references: ForeignKey) -> Column[int]:
-    return Column(name, _Number, *references, primary_key=True, autoincrement=False)
+def _keys(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, primary_key=True, autoincrement=False) for name in names]
 
 
-def _block() -> Column[int]:
-    return Column("block", _Number, nullable=False, index=True)
+def _of(kind: Any, *names: str, nullable: bool = False) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=nullable) for name in names]
 
 
-market = Table(
-    "market",
-    metadata,
-    Column("chain", Text, primary_key=True),
-    Column("scheduler", Text, primary_key=True),
-)
+def _events(name: str, key: str, *parts: Any, many: bool = False) -> Table:
+    block = Column("block", _Number, primary_key=many, nullable=False, index=True)
+    return Table(name, metadata, *_keys(_Number, key), block, *parts)
+
+
+market = Table("market", metadata, *_keys(Text, "chain", "scheduler"))
 
 # The last block of each recent range. The highest is the cursor.
-checkpoints = Table("checkpoints", metadata, _key("block"), Column("hash", Text, nullable=False))
+checkpoints = Table("checkpoints", metadata, *_keys(_Number, "block"), *_of(Text, "hash"))
 
+listings = _events("listings", "cluster", *_of(Text, "provider", "gpu", "size"))
+# What a block left a cluster with.
+modes = _events("modes", "cluster", *_of(Text, "mode"), many=True)
+offers = _events("offers", "cluster", *_of(Text, "price"), *_of(_Number, "longest_task"), many=True)
+
+tasks = _events(
+    "tasks",
+    "task",
+    *_of(_Number, "time", "job"),
+    *_of(Text, "client", "gpu", "size", "task_type"),
+    *_of(Text, "framework", "name", nullable=True),
+    # The fingerprint covers the spec and the images, and the images are not known until the assignment.
+    *_of(LargeBinary, "spec"),
+    Index("tasks_by_client", "client", "task"),
+    Index("tasks_by_gpu", "gpu", "task"),
+)
+assignments = _events(
+    "assignments",
+    "task",
+    *_of(_Number, "time", "cluster"),
+    *_of(Text, "provider", "price", "fingerprint", "image", "image_name"),
+    Index("assignments_by_provider", "provider", "task"),
+    Index("assignments_by_cluster", "cluster", "block"),
+)
+endings = _events(
+    "endings", "task", *_of(_Number, "time", "exit_code"), *_of(Text, "reason", "cause", "paid")
+)
+
+# Each cluster as it is now.
 clusters = Table(
     "clusters",
     metadata,
-    _key("cluster"),
-    _block(),
-    Column("provider", Text, nullable=False),
-    Column("gpu", Text, nullable=False),
+    *_keys(_Number, "cluster"),
+    *_of(Text, "provider", "gpu", "size", "mode", "price"),
+    *_of(_Number, "longest_task"),
+    *_of(_Number, "task", nullable=True),
+    Index("clusters_by_gpu", "gpu", "cluster"),
+    Index("clusters_by_provider", "provider", "cluster"),
 )
 
-# The mode in which a block left a cluster.
-cluster_modes = Table(
-    "cluster_modes",
+# The sums. A row whose counts are all zero is deleted.
+queues = Table("queues", metadata, *_keys(Text, "gpu"), *_of(_Number, "waiting", "running"))
+tallies = Table(
+    "tallies",
     metadata,
-    _key("cluster"),
-    Column("block", _Number, primary_key=True, index=True),
-    Column("mode", Text, nullable=False),
+    *_keys(Text, "task_type", "gpu", "framework"),
+    *_of(_Number, "runs", "successes"),
+    Index("tallies_by_runs", "runs"),
 )
-
-tasks = Table(
-    "tasks",
+periods = Table(
+    "periods",
     metadata,
-    _key("task"),
-    _block(),
-    Column("time", _Number, nullable=False),
-    Column("client", Text, nullable=False),
-    Column("gpu", Text, nullable=False),
-    Column("task_type", Text, nullable=False),
-    Column("framework", Text),
-    # The fingerprint covers the spec and the images, and the images are not known until the assignment.
-    Column("spec", LargeBinary, nullable=False),
+    *_keys(_Number, "period"),
+    *_keys(Text, "gpu", "reason", "cause"),
+    *_of(_Number, "runs"),
 )
-
-assignments = Table(
-    "assignments",
-    metadata,
-    _key("task", ForeignKey("tasks.task")),
-    _block(),
-    Column("time", _Number, nullable=False),
-    Column("cluster", _Number, nullable=False),
-    Column("provider", Text, nullable=False),
-    Column("fingerprint", Text, nullable=False),
-    Column("image_name", Text, nullable=False),
+by_client = Table(
+    "by_client", metadata, *_keys(Text, "provider", "client"), *_of(_Number, "tasks", "kept", "failed")
 )
-
-endings = Table(
-    "endings",
-    metadata,
-    _key("task", ForeignKey("tasks.task")),
-    _block(),
-    Column("time", _Number, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("cause", Text),
-    Column("exit_code", Integer, nullable=False),
+by_framework = Table(
+    "by_framework", metadata, *_keys(Text, "provider", "framework"), *_of(_Number, "jobs", "failed")
 )
 
 # A reorg can give an index to other work, or a cluster's index to another provider. Hence the three keys.
 reports = Table(
     "reports",
     metadata,
-    _key("task"),
-    Column("fingerprint", Text, primary_key=True),
-    Column("provider", Text, primary_key=True),
-    Column("framework", Text),
-    Column("phase_seconds", JSON, nullable=False),
+    *_keys(_Number, "task"),
+    *_keys(Text, "fingerprint", "provider"),
+    *_of(Text, "framework", nullable=True),
+    *_of(JSON, "phase_seconds"),
+    *_of(Float, "gpu_use", nullable=True),
+)
+pings = Table("pings", metadata, *_keys(Text, "provider"), *_of(Float, "time"), *_of(JSON, "images"))
+# The clusters that each provider's newest ping named.
+pinged = Table(
+    "pinged",
+    metadata,
+    *_keys(Text, "provider"),
+    *_keys(_Number, "cluster"),
+    *_of(Boolean, "claims"),
+    *_of(_Number, "memory", "disk"),
 )
 
-# A table comes after those that it refers to.
-EVENT_TABLES = (clusters, cluster_modes, tasks, assignments, endings)
+EVENT_TABLES = (listings, modes, offers, tasks, assignments, endings)
+DERIVED_TABLES = (clusters, queues, tallies, periods, by_client, by_framework)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 
 import uvicorn
 from apscheduler.schedulers.background import BackgroundScheduler
@@ -20,8 +21,10 @@ from gpuyard_protocol.model.addresses import parse_address
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.settings.config import parse_rpc_url
 from gpuyard_stats.api import create_app
+from gpuyard_stats.api.context import Context
 from gpuyard_stats.database import Database
 from gpuyard_stats.indexer import Indexer
+from gpuyard_stats.presets import read_presets
 from gpuyard_stats.refresher import Refresher
 from gpuyard_stats.store import Store
 
@@ -29,19 +32,27 @@ _log = logging.getLogger(__name__)
 
 
 def serve(
-    *, rpc: str, scheduler: str, database: str, host: str, port: int, poll_seconds: float = 2.0
+    *,
+    rpc: str,
+    scheduler: str,
+    database: str,
+    host: str,
+    port: int,
+    poll_seconds: float = 2.0,
+    presets: Path | None = None,
 ) -> None:
     """Blocks until SIGTERM or SIGINT. `database` is a file path or an SQLAlchemy URL."""
     if not 0 < poll_seconds < math.inf:
         raise InputError(f"The poll interval is {poll_seconds:g}. Give a number of seconds above zero.")
+    images = read_presets(presets) if presets else {}
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         node = stack.enter_context(closing(Node(parse_rpc_url(rpc))))
         reader = Reader(node, parse_address(scheduler))
         chain = node.chain_name
         store = Store(stack.enter_context(closing(Database(database))), chain, reader.market.scheduler)
-        refresher = Refresher(Indexer(reader, store), store)
-        app = create_app(reader.market, store, refresher)
+        refresher = Refresher(Indexer(reader, store), store, images)
+        app = create_app(Context(reader.market, reader.currency, store, refresher))
         server = uvicorn.Server(
             uvicorn.Config(app, log_config=None, log_level="warning", timeout_graceful_shutdown=5)
         )

@@ -1,6 +1,8 @@
 import io
+import secrets
 from dataclasses import replace
 
+import psycopg
 import pytest
 
 from gpuyard_cli.main import execute
@@ -12,6 +14,7 @@ from gpuyard_devnet.registry import start_registry
 from support.chain import Chain
 from support.commands import Said, settings
 from support.podman import podman_service
+from support.postgres import postgres_server
 from support.yard import Engine, Yard, key_of
 
 
@@ -76,3 +79,24 @@ def cli(chain, monkeypatch, capsys, tmp_path):
 def podman(shared_engine):
     with podman_service(shared_engine.registry) as host:
         yield replace(shared_engine, host=host)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_database(request, tmp_path):
+    """Gives the location of an empty database at each call."""
+
+    def create():
+        name = f"stats_{secrets.token_hex(6)}"
+        if request.param == "sqlite":
+            return str(tmp_path / "new folder" / f"50%?{name}.db")
+        with psycopg.connect(f"{request.getfixturevalue('postgres')}/postgres", autocommit=True) as server:
+            server.execute(f"CREATE DATABASE {name}")
+        return f"{request.getfixturevalue('postgres')}/{name}"
+
+    return create

@@ -2,15 +2,14 @@ import json
 from contextlib import ExitStack, closing
 
 import pytest
-from sqlalchemy import select
 
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from gpuyard_protocol.model.types import ClusterMode, Ending, Reason
-from gpuyard_stats import schema
 from gpuyard_stats.database import Database
-from gpuyard_stats.indexer import DEEPEST_REORG, OVERLAP, Indexer
+from gpuyard_stats.indexer import DEEP_OVERLAP, DEEPEST_REORG, OVERLAP, Indexer
 from gpuyard_stats.refresher import Refresher
 from gpuyard_stats.store import Checkpoint, Store
+from support.stats import figures, tables
 
 
 class Index:
@@ -24,11 +23,10 @@ class Index:
         return self
 
     def counts(self):
-        return {tally.framework: (tally.successes, tally.runs) for tally in self.store.figures().tallies}
+        return {tally.framework: (tally.successes, tally.runs) for tally in figures(self.store).tallies}
 
     def tables(self):
-        with self.database.read() as connection:
-            return {table.name: set(connection.execute(select(table))) for table in schema.EVENT_TABLES}
+        return tables(self.database)
 
 
 @pytest.fixture
@@ -69,7 +67,7 @@ def test_the_chain_alone_gives_successes_failures_and_causes(chain, new_index):
     run(chain, "team/jax:1", Reason.DECLINED)
     index = new_index().catch_up()
     assert index.counts() == {"jax": (1, 2)}
-    assert ("job_failed", "exit_code", 3) in {row[-3:] for row in index.tables()["endings"]}
+    assert (3, "job_failed", "exit_code") in {row[-4:-1] for row in index.tables()["endings"]}
 
 
 def test_garbage_and_odd_names_do_not_stop_the_index(chain, new_index):
@@ -79,7 +77,7 @@ def test_garbage_and_odd_names_do_not_stop_the_index(chain, new_index):
     run(chain, "x" * 500, gpu=gpu, spec=b'{"framework":"\\u0000"}')
     index = new_index().catch_up()
     assert index.counts() == {"unknown": (0, 1), "x" * 64: (1, 1)}
-    assert index.store.figures().gpus == (gpu,)
+    assert [one.gpu for one in figures(index.store).gpus] == [gpu]
 
 
 def test_the_fingerprint_from_events_is_the_contracts(chain, new_index):
@@ -96,7 +94,7 @@ def test_a_gpu_is_supported_until_its_last_cluster_retires(chain, new_index):
     chain.list_cluster("t4", open_now=False)
     for cluster in (chain.list_cluster("t4"), chain.list_cluster("l4")):
         chain.provider.transact(chain.calls.set_mode(cluster, ClusterMode.RETIRED))
-    assert new_index().catch_up().store.figures().gpus == ("t4",)
+    assert [one.gpu for one in figures(new_index().catch_up().store).gpus] == ["t4"]
 
 
 @pytest.mark.parametrize("longest_range", [1, 2000], ids=["to a checkpoint", "past every checkpoint"])
@@ -153,17 +151,43 @@ def test_logs_that_a_lagging_node_left_out_are_read_again(chain, new_index, monk
     assert index.catch_up().counts() == {"jax": (1, 1)}
 
 
-def test_an_older_hole_rebuilds_the_index(chain, new_index, monkeypatch):
+@pytest.mark.parametrize(("depth", "failures"), [(2 * OVERLAP, 1), (2 * DEEP_OVERLAP, 2)])
+def test_an_older_hole_is_read_again_or_else_rebuilds_the_index(
+    chain, new_index, monkeypatch, depth, failures
+):
     chain.list_cluster()
     task = chain.submit(image="jax")
-    mine(chain, 2 * OVERLAP)
+    chain.node.rpc.request("anvil_mine", depth, 0)
     with monkeypatch.context() as patch:
         patch.setattr(chain.reader, "logs", lambda *_: [])
         index = new_index().catch_up()
     chain.report(task, Reason.FINISHED)
-    with pytest.raises(ChainError, match="left out events"):
-        index.catch_up()
+    for _ in range(failures):
+        with pytest.raises(ChainError, match="left out events"):
+            index.catch_up()
     assert index.catch_up().counts() == {"jax": (1, 1)}
+
+
+def test_an_end_that_a_node_left_out_is_found_by_a_later_deep_read(chain, new_index, monkeypatch):
+    chain.list_cluster()
+    task = chain.submit(image="jax")
+    index = new_index().catch_up()
+    chain.report(task, Reason.FINISHED)
+    mine(chain, 2 * OVERLAP)
+    read = chain.reader.logs
+    with monkeypatch.context() as patch:
+        patch.setattr(chain.reader, "logs", lambda blocks, kinds: read(blocks[: -2 * OVERLAP - 1], kinds))
+        assert index.catch_up().counts() == {}
+    monkeypatch.setattr("gpuyard_stats.indexer._DEEP_SECONDS", 0)
+    assert index.catch_up().counts() == {"jax": (1, 1)}
+
+
+def test_a_node_that_is_behind_every_kept_checkpoint_does_not_empty_the_index(chain, new_index):
+    index, head = new_index(), chain.node.block().number
+    for block in range(head + 1, head + 300):
+        index.store.apply(block, Checkpoint(block, "hash"), [])
+    with pytest.raises(ChainError, match="far behind"):
+        index.catch_up()
 
 
 def test_a_node_that_is_still_syncing_does_not_empty_the_index(chain, new_index):
@@ -188,7 +212,7 @@ def test_a_range_that_times_out_is_shortened(chain, new_index, monkeypatch):
 
     monkeypatch.setattr(chain.reader, "logs", only_short_ranges)
     index = new_index(longest_range=32)
-    refresher = Refresher(index.indexer, index.store)
+    refresher = Refresher(index.indexer, index.store, {})
     for _ in range(20):
         refresher.refresh()
     assert refresher.snapshot.figures.block == chain.node.block().number
@@ -204,11 +228,11 @@ def test_a_range_that_times_out_is_shortened(chain, new_index, monkeypatch):
 )
 def test_an_outage_keeps_the_last_figures_and_then_heals(chain, new_index, monkeypatch, failure, shown):
     index = new_index()
-    refresher = Refresher(index.indexer, index.store)
+    refresher = Refresher(index.indexer, index.store, {})
 
     def refreshed():
         refresher.refresh()
-        return json.loads(refresher.snapshot.document)
+        return json.loads(refresher.snapshot.json)
 
     def fail(*_):
         raise failure
@@ -220,8 +244,13 @@ def test_an_outage_keeps_the_last_figures_and_then_heals(chain, new_index, monke
     with monkeypatch.context() as patch:
         patch.setattr(chain.node.rpc, "request", fail)
         during = refreshed()
-    assert during.pop("frameworkAttemptedAt") != before.pop("frameworkAttemptedAt")
-    assert during == before | {"frameworkError": shown}
+    assert during["frameworkAttemptedAt"] != before["frameworkAttemptedAt"]
+    assert (during["frameworkError"], during["queueError"], during["gpuStats"]["cpu"]["stale"]) == (
+        shown,
+        shown,
+        True,
+    )
+    assert [during[key] == before[key] for key in ("frameworkStats", "frameworkUpdatedAt")] == [True, True]
     after = refreshed()
     assert after["frameworkError"] is None
     assert after["frameworkStats"]["unknown"]["cpu"]["jax"]["modelCount"] == 2

@@ -1,86 +1,43 @@
 """The service as a process, through HTTP."""
 
-import json
+import random
 import signal
 import socket
 import subprocess
-import sys
-from contextlib import suppress
+import time
+from contextlib import closing
 
-import httpx
 import pytest
 
-from gpuyard_devnet.processes import free_port
 from gpuyard_protocol.chain.deploy import deploy_market
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import MarketId, Reason, Rules
-from gpuyard_protocol.wire.reports import LARGEST_REPORT, REPORTS_PATH, SIGNATURE_HEADER, Report
-from gpuyard_protocol.wire.signing import sign_report
+from gpuyard_protocol.wire.reports import (
+    LARGEST_PING,
+    LARGEST_REPORT,
+    PINGS_PATH,
+    REPORTS_PATH,
+    LiveCluster,
+    Ping,
+    Report,
+)
+from gpuyard_protocol.wire.signing import sign_body
+from gpuyard_stats.database import Database
 from gpuyard_stats.service import serve
+from support.reference import REFERENCE, shape
+from support.stats import Service, settings_for, tables
 from support.waiting import eventually
-
-_MAIN = "import json, sys; from gpuyard_stats.service import serve; serve(**json.loads(sys.argv[1]))"
-
-
-class Service:
-    def __init__(self, chain, settings):
-        self.chain = chain
-        self.settings = settings
-        self.http = httpx.Client(base_url=f"http://127.0.0.1:{settings['port']}", trust_env=False, timeout=60)
-
-    def start(self):
-        argv = [sys.executable, "-c", _MAIN, json.dumps(self.settings)]
-        self.process = subprocess.Popen(argv, stderr=subprocess.PIPE, text=True)
-
-    def stop(self, number):
-        self.process.send_signal(number)
-        errors = self.process.communicate(timeout=90)[1]
-        return self.process.returncode, errors
-
-    def catch_up(self):
-        head = self.chain.node.block().number
-
-        def reached():
-            assert self.process.poll() is None, self.process.stderr.read()
-            with suppress(httpx.TransportError):
-                return self.http.get("/healthz").json() == {"block": head, "error": None}
-
-        eventually(reached)
-
-    def counts(self):
-        rows = self.http.get("/v1/stats").json()["frameworkStats"]["unknown"]["cpu"]
-        return {name: (row["successCount"], row["modelCount"]) for name, row in rows.items()}
-
-    def post(self, body, *, signer=None, market=None, signature=None):
-        if signature is None:
-            account = (signer or self.chain.provider).account
-            signature = sign_report(account, market or self.chain.reader.market, body)
-        return self.http.post(REPORTS_PATH, content=body, headers={SIGNATURE_HEADER: signature}).status_code
 
 
 @pytest.fixture
 def settings(chain, tmp_path):
-    return {
-        "rpc": chain.rpc,
-        "scheduler": chain.scheduler.lower(),
-        "database": str(tmp_path / "stats.db"),
-        "host": "127.0.0.1",
-        "port": free_port(),
-        "poll_seconds": 0.1,
-    }
+    return settings_for(chain, tmp_path / "stats.db")
 
 
 @pytest.fixture
 def service(chain, settings):
-    service = Service(chain, settings)
-    service.start()
-    try:
-        service.catch_up()
+    with Service(chain, settings) as service:
         yield service
-    finally:
-        service.http.close()
-        if service.process.returncode is None:
-            service.stop(signal.SIGKILL)
 
 
 def report_of(chain, task, **fields):
@@ -107,6 +64,7 @@ def test_a_report_moves_a_run_to_its_label_and_outlives_a_kill(chain, service):
     service.start()
     service.catch_up()
     assert service.counts() == {"pytorch": (1, 2)}
+    assert shape(service.get("/v1/stats")) == shape(REFERENCE)
     assert service.stop(signal.SIGTERM) == (0, "")
 
 
@@ -115,7 +73,7 @@ def test_bad_reports_are_refused_and_change_nothing(chain, service):
     task = chain.submit()
     service.catch_up()
     body, market = report_of(chain, task), chain.reader.market
-    signature = sign_report(chain.provider.account, market, body)
+    signature = sign_body(chain.provider.account, market, "report", body)
 
     assert service.post(body, signer=chain.client) == 403
     assert service.post(body, market=MarketId(market.chain_id + 1, market.scheduler)) == 403
@@ -166,3 +124,68 @@ def test_a_wrong_setting_is_an_error_and_leaves_no_database(settings, tmp_path, 
     with pytest.raises(Error, match=words):
         serve(**settings | wrong)
     assert not (tmp_path / "stats.db").exists()
+
+
+def test_only_a_providers_fresh_ping_keeps_its_own_clusters_alive(chain, service):
+    rival = chain.sender()
+    chain.list_cluster()
+    chain.list_cluster(provider=rival)
+    service.catch_up()
+
+    def ping(*clusters, age=0):
+        live = [LiveCluster(cluster=index, memory=1, disk=2) for index in clusters]
+        return (
+            Ping(time=time.time() - age, clusters=live, images=["a.example/b:1"]).model_dump_json().encode()
+        )
+
+    def alive():
+        return [cluster["alive"] for cluster in service.get("/v1/clusters")["clusters"]]
+
+    as_report = sign_body(chain.provider.account, chain.reader.market, "report", (first := ping(0, 1)))
+    assert service.post(first, path=PINGS_PATH, signature=as_report) == 403
+    assert service.post(first, path=PINGS_PATH, signer=chain.client) == 403
+    assert service.post(ping(0, age=600), path=PINGS_PATH) == 422
+    assert service.post(first.ljust(LARGEST_PING + 1), path=PINGS_PATH) == 413
+    assert alive() == [None, None]
+    assert (service.post(first, path=PINGS_PATH), alive()) == (204, [True, None])
+    eventually(lambda: service.get("/v1/stats")["gpuStats"]["cpu"]["healthFactor"] == 0.5)
+    assert service.get(f"/v1/providers/{chain.provider.address.lower()}")["cachedImages"] == ["a.example/b:1"]
+    assert [service.post(body, path=PINGS_PATH) for body in (ping(), first)] == [204, 204]
+    assert alive() == [False, None]
+
+
+def test_an_index_that_is_killed_and_reorged_at_random_equals_a_new_one(chain, new_database):
+    chance, settings = random.Random(1), settings_for(chain, new_database(), poll_seconds=0.01)
+    with Service(chain, settings) as service:
+        for turn in range(12):
+            fork = chain.node.rpc.request("evm_snapshot")
+            chain.client, chain.provider, gpu = chain.sender(), chain.sender(), f"gpu{turn}"
+            chain.list_cluster(gpu)
+            for task in [chain.submit(gpu) for _ in range(3)][:2]:
+                chain.report(task, chance.choice([Reason.FINISHED, Reason.JOB_FAILED]))
+                if chance.random() < 0.2:
+                    service.stop(signal.SIGKILL)
+                    service.start()
+                    service.catch_up()
+            if chance.random() < 0.4:
+                chain.node.rpc.request("evm_revert", fork)
+        chain.node.rpc.request("anvil_mine", 20)
+        service.catch_up()
+    with (
+        Service(chain, settings_for(chain, fresh := new_database())),
+        closing(Database(settings["database"])) as troubled,
+        closing(Database(fresh)) as rebuilt,
+    ):
+        assert tables(troubled) == tables(rebuilt)
+        assert all(tables(rebuilt).values())
+
+
+def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(chain, new_database, tmp_path):
+    chain.list_cluster()
+    chain.report(chain.submit(), Reason.FINISHED)
+    with Service(chain, settings_for(chain, new_database(), poll_seconds=1)) as service:
+        command = ["schemathesis", "run", f"{service.url}/openapi.json", "--seed=1", "--max-examples=20"]
+        command += ["--checks=not_a_server_error,response_schema_conformance", "--phases=coverage,fuzzing"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout[-5000:]
+        assert 'gpuyard_stats_waiting{gpu="cpu"} 0' in service.http.get("/metrics").text

@@ -26,7 +26,7 @@ def test_settings_reach_what_goes_on_chain():
     need = check(
         gpu="A100:2", time_limit="90m", command=["a", "b c"], env=env, providers=[ADDRESS, ADDRESS.lower()]
     )
-    assert [format_gpu(found) for found in need.classes] == ["a100-80gb:2", "a100-40gb:2"]
+    assert [format_gpu(found) for found in need.gpu.named] == ["a100-80gb:2", "a100-40gb:2"]
     assert (need.terms.time_limit, need.providers) == (5400, (ADDRESS,))
     assert (decode_spec(need.spec).command, decode_spec(need.spec).env) == (("a", "b c"), env)
     assert check(providers=ADDRESS).providers == (ADDRESS,)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gpuyard_protocol.model.types import MarketId
 from gpuyard_protocol.settings.keys import parse_key
-from gpuyard_protocol.wire.signing import LONGEST_VALIDITY, GatewayRequest, report_signer, sign_report
+from gpuyard_protocol.wire.signing import LONGEST_VALIDITY, GatewayRequest, body_signer, sign_body
 
 KEY = parse_key("11" * 32)
 MARKET = MarketId(1, "0x" + "ab" * 20)
@@ -36,10 +36,11 @@ def test_the_expiry_cannot_be_moved():
 
 
 def test_a_report_is_bound_to_its_body_and_market():
-    signature = sign_report(KEY, MARKET, b"{}")
-    assert report_signer(MARKET, b"{}", signature) == KEY.address
-    assert report_signer(MARKET, b"{ }", signature) != KEY.address
-    assert KEY.address not in [report_signer(market, b"{}", signature) for market in OTHER_MARKETS]
+    signature = sign_body(KEY, MARKET, "report", b"{}")
+    assert body_signer(MARKET, "report", b"{}", signature) == KEY.address
+    assert body_signer(MARKET, "report", b"{ }", signature) != KEY.address
+    assert body_signer(MARKET, "ping", b"{}", signature) != KEY.address
+    assert KEY.address not in [body_signer(market, "report", b"{}", signature) for market in OTHER_MARKETS]
 
 
 @given(st.text(max_size=8) | st.binary(min_size=65, max_size=65).map(lambda raw: "0x" + raw.hex()))

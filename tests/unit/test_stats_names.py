@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard_stats.names import image_name, normalise, spec_names
+from gpuyard_protocol.model.names import image_name, normalise
+from gpuyard_stats.rows import spec_names
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_an_image_is_named_by_its_last_path_part(reference, name):
 
 
 def test_a_spec_names_the_framework_and_the_task_type():
-    assert spec_names(b'{"framework":"JAX","task_type":"Fine Tuning"}') == ("jax", "fine-tuning")
+    assert spec_names(b'{"framework":"JAX","task_type":"Fine Tuning"}') == ("fine-tuning", "jax", None)
 
 
 @pytest.mark.parametrize(
@@ -62,4 +63,4 @@ def test_a_spec_names_the_framework_and_the_task_type():
     ids=["empty", "binary", "deep", "newer", "surrogate", "surrogate key"],
 )
 def test_an_unreadable_spec_names_nothing(spec):
-    assert spec_names(spec) == (None, "unknown")
+    assert spec_names(spec) == ("unknown", None, None)

@@ -37,7 +37,7 @@ def jobs(
         ]
         show_table(("job", "name", "status", "reason", "submitted", "image"), rows)
     else:
-        tell("This key has submitted no job to this market from here.")
+        tell(f"This key has submitted no job to this market{'' if where.config().stats else ' from here'}.")
 
 
 def _minute(timestamp: int) -> str:

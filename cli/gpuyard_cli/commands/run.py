@@ -7,6 +7,7 @@ from typer.core import TyperCommand
 from gpuyard_cli.options import Json, Where, Yes, in_market
 from gpuyard_cli.terminal import confirm, show, tell
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.gpus import format_gpu, gpu_name
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.units import Currency, format_duration
 
@@ -36,8 +37,13 @@ class TakesCommand(TyperCommand):
 def run(
     where: Where,
     context: typer.Context,
-    image: Annotated[str, typer.Option(metavar="IMAGE", help="The train image.")],
-    gpu: Annotated[str, typer.Option(metavar="NAME[:N]", help='Such as H100:8, "RTX 4090" or cpu.')],
+    gpu: Annotated[
+        str,
+        typer.Option(metavar="NAME[:N]", help='Such as H100:8, "RTX 4090", H100,A100, 24GB.., any or cpu.'),
+    ],
+    image: Annotated[
+        str | None, typer.Option(metavar="IMAGE", help="The train image.  [default: the framework's preset]")
+    ] = None,
     data_image: Annotated[
         str | None, typer.Option(metavar="IMAGE", help="Runs first, and fills /data.")
     ] = None,
@@ -101,12 +107,16 @@ def run(
     with open_session(where) as session:
         [prepared] = prepare_orders(session, [request])
         terms, currency = prepared.order.terms, session.reader.currency
+        if image is None or gpu.strip().lower().partition(":")[0] != gpu_name(
+            prepared.order.gpu_class.gpu_id
+        ):
+            tell(f"It will run {prepared.order.train_image} on {format_gpu(prepared.order.gpu_class)}.")
+        if prepared.obstacle:
+            tell(f"{prepared.obstacle} The job will wait.")
         if terms.escrow:
             rate = f"{currency.format_price(terms.max_price)} for {format_duration(terms.time_limit)}"
             confirm(f"This job costs at most {currency.format(terms.escrow, 6)} ({rate}), plus gas.", yes)
         job = Job(session, submit_orders(session, [prepared])[0])
-        if prepared.obstacle:
-            tell(f"{prepared.obstacle} The job waits for one.")
         outcome = job.status() if detach else _see_through(job, output, currency, as_json)
         if prepared.order.spec and outcome.provider and not session.reader.profile(outcome.provider):
             tell("That provider may know only the core ABI, and then ignores the job's command and env.")

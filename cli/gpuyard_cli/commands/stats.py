@@ -1,12 +1,15 @@
 """`gpuyard stats`: the stats service."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gpuyard_cli import terminal
 from gpuyard_cli.groups import group
-from gpuyard_cli.options import Where, in_market
+from gpuyard_cli.options import Json, Where, in_market
 from gpuyard_cli.service_log import start_service_log
+from gpuyard_protocol.errors import InputError
 
 
 @in_market
@@ -18,6 +21,9 @@ def serve(
     host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="P", help="The port to listen on.")] = 8080,
     poll: Annotated[float, typer.Option(metavar="S", help="Seconds between looks at the chain.")] = 2,
+    presets: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Images for jobs that name none.")
+    ] = None,
 ) -> None:
     """Follow a market and serve its statistics."""
     from gpuyard_protocol.settings.config import state_folder
@@ -27,7 +33,70 @@ def serve(
     rpc, scheduler = config.need_rpc(), config.need_scheduler()
     start_service_log()
     database = database or str(state_folder() / f"stats-{scheduler}.sqlite")
-    service.serve(rpc=rpc, scheduler=scheduler, database=database, host=host, port=port, poll_seconds=poll)
+    service.serve(
+        rpc=rpc,
+        scheduler=scheduler,
+        database=database,
+        host=host,
+        port=port,
+        poll_seconds=poll,
+        presets=presets,
+    )
 
 
-app = group("Which GPU and framework pairs succeed.", serve)
+@in_market
+def show(
+    where: Where,
+    framework: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show its record on each GPU.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show each GPU's queue, success and weight."""
+    from contextlib import closing
+
+    from gpuyard._advice import StatsService
+    from gpuyard_protocol.model.names import normalise
+    from gpuyard_protocol.wire.estimates import framework_record
+
+    if (url := where.config().stats) is None:
+        raise InputError(
+            "No stats service is set. Set GPUYARD_STATS, or start one with `gpuyard stats serve`."
+        )
+    with closing(StatsService(url)) as service:
+        document = service.document()
+    if as_json:
+        terminal.show_json(document.model_dump(by_alias=True))
+        return
+    rows = []
+    for gpu in sorted(document.gpu_stats.values(), key=lambda gpu: gpu.selection_weight, reverse=True):
+        records = [(gpu.recent_success, gpu.recent_terminal)]
+        records += [framework_record(document, gpu.gpu, normalise(framework), None)] if framework else []
+        rates = [f"{successes / runs:.0%} of {runs}" if runs else None for successes, runs in records]
+        rows.append(
+            (
+                gpu.gpu,
+                f"{gpu.selection_weight:.2f}",
+                gpu.max_concurrent_tasks,
+                gpu.running,
+                gpu.waiting,
+                *rates,
+            )
+        )
+    headings = [
+        "gpu",
+        "weight",
+        "clusters",
+        "running",
+        "waiting",
+        f"success in {document.throughput_window_hours}h",
+    ]
+    if rows:
+        terminal.show_table(headings + ([f"with {framework}"] if framework else []), rows)
+    else:
+        terminal.tell("No cluster is listed, and no task waits.")
+    if document.queue_error:
+        terminal.tell(f"These figures may be old. {document.queue_error}")
+
+
+app = group("Which GPU and framework pairs succeed.", serve, show)

@@ -1,21 +1,19 @@
 """Encoding and decoding by a contract's ABI. Structs come back as dicts, keyed by Solidity's names."""
 
 import json
-from functools import cache, lru_cache
+from functools import cache
 from importlib import resources
 from typing import Any
 
-from eth_abi.abi import decode, encode
-from eth_abi.exceptions import DecodingError, EncodingError
+from eth_abi.abi import encode
+from eth_abi.exceptions import EncodingError
 from eth_utils.abi import collapse_if_tuple
-from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
 
+from gpuyard_protocol.chain.decoders import Decoder, struct_decoder
 from gpuyard_protocol.errors import ChainError, InputError
 
 Entry = dict[str, Any]
-
-_checksummed = lru_cache(maxsize=4096)(to_checksum_address)
 
 
 class Abi:
@@ -26,7 +24,20 @@ class Abi:
         self._errors = {
             self._hashes[entry["name"]][:4]: entry for entry in entries if entry["type"] == "error"
         }
-        self._events = {self._hashes[entry["name"]]: entry for entry in entries if entry["type"] == "event"}
+        self._events = {
+            self._hashes[entry["name"]]: (
+                entry["name"],
+                struct_decoder([field for field in entry["inputs"] if field["indexed"]]),
+                struct_decoder([field for field in entry["inputs"] if not field["indexed"]]),
+            )
+            for entry in entries
+            if entry["type"] == "event"
+        }
+        self._results = {
+            name: struct_decoder(entry["outputs"])
+            for name, entry in self._entries.items()
+            if "outputs" in entry
+        }
 
     def call(self, function: str, *arguments: Any) -> bytes:
         return self._hashes[function][:4] + self._encode(function, arguments)
@@ -35,12 +46,12 @@ class Abi:
         return self._bytecode + (self._encode("constructor", arguments) if arguments else b"")
 
     def result(self, function: str, data: bytes) -> Any:
-        values = _decode(self._entries[function]["outputs"], data)
+        values = list(_decode(self._results[function], data).values())
         return values[0] if len(values) == 1 else values
 
     def error(self, data: bytes) -> tuple[str, dict[str, Any]] | None:
         entry = self._errors.get(data[:4])
-        return (entry["name"], _fields(entry["inputs"], data[4:])) if entry else None
+        return (entry["name"], _decode(struct_decoder(entry["inputs"]), data[4:])) if entry else None
 
     def topic(self, event: str) -> str:
         return "0x" + self._hashes[event].hex()
@@ -49,9 +60,8 @@ class Abi:
         entry = self._events.get(topics[0]) if topics else None
         if entry is None:
             return None
-        indexed = [field for field in entry["inputs"] if field["indexed"]]
-        plain = [field for field in entry["inputs"] if not field["indexed"]]
-        return entry["name"], _fields(indexed, b"".join(topics[1:])) | _fields(plain, data)
+        name, indexed, plain = entry
+        return name, _decode(indexed, b"".join(topics[1:])) | _decode(plain, data)
 
     def _encode(self, name: str, arguments: tuple[Any, ...]) -> bytes:
         try:
@@ -74,22 +84,9 @@ def _signature(name: str, entry: Entry) -> str:
     return f"{name}({','.join(_types(entry.get('inputs', [])))})"
 
 
-def _fields(fields: list[Entry], data: bytes) -> dict[str, Any]:
-    return {field["name"]: value for field, value in zip(fields, _decode(fields, data), strict=True)}
-
-
-def _decode(fields: list[Entry], data: bytes) -> list[Any]:
+def _decode(decoder: Decoder, data: bytes) -> dict[str, Any]:
     try:
-        values = decode(_types(fields), data)
-    except (DecodingError, UnicodeDecodeError, OverflowError):
+        fields: dict[str, Any] = decoder(data, 0)
+    except ValueError:
         raise ChainError("The contract's answer is not what its ABI says. Check its address.") from None
-    return [_tidy(field, field["type"], value) for field, value in zip(fields, values, strict=True)]
-
-
-def _tidy(field: Entry, kind: str, value: Any) -> Any:
-    if kind.endswith("[]"):
-        return [_tidy(field, kind[:-2], item) for item in value]
-    if kind == "tuple":
-        parts = zip(field["components"], value, strict=True)
-        return {part["name"]: _tidy(part, part["type"], item) for part, item in parts}
-    return _checksummed(value) if kind == "address" else value
+    return fields

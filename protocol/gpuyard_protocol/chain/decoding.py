@@ -70,12 +70,12 @@ def to_rules(fields: Fields) -> Rules:
 
 def to_logs(raw_logs: list[Fields], scheduler: str) -> list[events.Log]:
     """The market's own events among these, in order."""
-    logs = []
+    logs, abi, scheduler = [], load_abi("Scheduler"), scheduler.lower()
     for raw in sorted(raw_logs, key=lambda raw: (int(raw["blockNumber"], 16), int(raw["logIndex"], 16))):
-        if raw.get("removed") or raw["address"].lower() != scheduler.lower():
+        if raw.get("removed") or raw["address"].lower() != scheduler:
             continue
         topics = [bytes.fromhex(topic[2:]) for topic in raw["topics"]]
-        found = load_abi("Scheduler").event(topics, bytes.fromhex(raw["data"][2:]))
+        found = abi.event(topics, bytes.fromhex(raw["data"][2:]))
         if found and found[0] in _EVENTS:
             logs.append(
                 events.Log(int(raw["blockNumber"], 16), raw["blockHash"], _EVENTS[found[0]](found[1]))

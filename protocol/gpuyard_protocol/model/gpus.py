@@ -87,6 +87,13 @@ def name_of_device(product: str, memory: int) -> str:
     return min(names, key=lambda name: abs(int(name.rpartition("-")[2].removesuffix("gb")) * 2**30 - memory))
 
 
+def memory_of(name: str) -> int | None:
+    """A well-known GPU's gigabytes. Anyone can make up a name that claims more."""
+    if name not in KNOWN_GPUS:
+        return None
+    return _MEMORY[name][0] if name in _MEMORY else int(name.rpartition("-")[2].removesuffix("gb"))
+
+
 def gpu_id(name: str) -> int:
     return int(name[1:]) if name.startswith("#") else int.from_bytes(name.encode("ascii"))
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from eth_account import Account
 from eth_account.messages import SignableMessage, encode_defunct
@@ -11,6 +12,8 @@ from eth_account.signers.local import LocalAccount
 from gpuyard_protocol.model.types import MarketId
 
 LONGEST_VALIDITY = 15 * 60
+
+Purpose = Literal["report", "ping"]
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,17 @@ class GatewayRequest:
         return _message("gateway request", self.market, task=self.task, path=self.path, expires=expires)
 
 
-def sign_report(account: LocalAccount, market: MarketId, body: bytes) -> str:
-    return _sign(account, _report_message(market, body))
+def sign_body(account: LocalAccount, market: MarketId, purpose: Purpose, body: bytes) -> str:
+    return _sign(account, _body_message(market, purpose, body))
 
 
-def report_signer(market: MarketId, body: bytes, signature: str) -> str | None:
+def body_signer(market: MarketId, purpose: Purpose, body: bytes, signature: str) -> str | None:
     """An altered body or another market gives some other address, so always compare the result."""
-    return _recover(_report_message(market, body), signature)
+    return _recover(_body_message(market, purpose, body), signature)
 
 
-def _report_message(market: MarketId, body: bytes) -> SignableMessage:
-    return _message("report", market, sha256=hashlib.sha256(body).hexdigest())
+def _body_message(market: MarketId, purpose: Purpose, body: bytes) -> SignableMessage:
+    return _message(purpose, market, sha256=hashlib.sha256(body).hexdigest())
 
 
 def _message(purpose: str, market: MarketId, **fields: object) -> SignableMessage:

@@ -15,6 +15,7 @@ from gpuyard_provider.host.ballast import Ballast
 from gpuyard_provider.host.busy import Busyness, Load, next_busyness
 from gpuyard_provider.host.disks import free_space
 from gpuyard_provider.host.eviction import evict_images, evict_results
+from gpuyard_provider.host.gpu_meter import SAMPLE_SECONDS, GpuMeter
 from gpuyard_provider.host.health import Check, Health
 from gpuyard_provider.host.load import LoadMeter
 from gpuyard_provider.host.witness import Witness, witnesses
@@ -40,6 +41,7 @@ class Caretaker:
         self._meter = LoadMeter(
             machine.grant([one.id for one in machine.devices]).nvidia, self._runtime.container_ids
         )
+        self.gpu_meter = GpuMeter(machine, provider.journal)
         self._ballast = Ballast(provider.state)
         self._surveyed: set[str] = set()
         chain_id = provider.reader.node.chain_id
@@ -64,6 +66,7 @@ class Caretaker:
         self.health.look("engine")
         self.health.start(stopping)
         keep_doing(self._tidy, 5, stopping)
+        keep_doing(self.gpu_meter.sample, SAMPLE_SECONDS, stopping)
         if self._provider.config.busy.action != "ignore":
             keep_doing(self._weigh_load, 1, stopping)
 

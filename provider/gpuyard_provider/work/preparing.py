@@ -4,7 +4,7 @@ import threading
 import time
 
 from gpuyard_protocol.errors import InputError
-from gpuyard_protocol.model.images import Image, parse_image
+from gpuyard_protocol.model.images import LONGEST_REFERENCE, Image, parse_image
 from gpuyard_protocol.model.spec import NewerSpecError, decode_spec
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import format_size
@@ -36,6 +36,7 @@ def prepare(shop: Workshop, run: Run, files: RunFiles, stopping: threading.Event
         if (facts := _bring(shop, image, files, stopping)) is None:
             return
         found.append(facts)
+        shop.note_image(str(image)[:LONGEST_REFERENCE], facts.id)
         framework = facts.labels.get(FRAMEWORK_LABEL, "").replace("\0", "")[:128] or None
         ids = tuple(one.id for one in found)
         shop.journal.change(run.key, spec=encoded.decode(), framework=framework, image_ids=ids)

@@ -246,8 +246,10 @@ class Worker:
         elif ending.reason is Reason.FINISHED:
             ending = Ending(Reason.PROVIDER_FAILED, "container_lost")
         self._say(describe(ending, run))
-        now = time.time()
-        self._shop.journal.change(self._key, ending=ending, ended_at=now, phase_seconds=_timed(run, now))
+        now, gpu_use = time.time(), self._shop.caretaker.gpu_meter.mean(self._key)
+        self._shop.journal.change(
+            self._key, ending=ending, ended_at=now, gpu_use=gpu_use, phase_seconds=_timed(run, now)
+        )
         facts = {
             "task": run.task,
             "cluster": run.cluster,

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuyard_protocol.wire.reports import MOST_PINGED_IMAGES
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.host.caretaker import Caretaker
 from gpuyard_provider.host.machine import Machine
@@ -23,3 +24,10 @@ class Workshop:
     state: Path
     changed: Callable[[], None]
     running_since: dict[str, float] = field(default_factory=dict)  # The runs whose container is running.
+    recent_images: dict[str, str] = field(default_factory=dict)  # Their ids, the newest last.
+
+    def note_image(self, name: str, image_id: str) -> None:
+        self.recent_images.pop(name, None)
+        self.recent_images[name] = image_id
+        for old in list(self.recent_images)[:-MOST_PINGED_IMAGES]:
+            self.recent_images.pop(old, None)

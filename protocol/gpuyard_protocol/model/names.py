@@ -2,15 +2,16 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.images import parse_image
-from gpuyard_protocol.model.spec import decode_spec
 
 UNKNOWN = "unknown"
 LONGEST_NAME = 64
 
 
+@lru_cache(maxsize=4096)
 def normalise(text: str | None) -> str | None:
     """None if nothing is left, so that the next source of a name gets its turn."""
     folded = unicodedata.normalize("NFKC", text or "").casefold()
@@ -18,15 +19,7 @@ def normalise(text: str | None) -> str | None:
     return word[:LONGEST_NAME].rstrip("-._") or None
 
 
-def spec_names(encoded: bytes) -> tuple[str | None, str]:
-    """The framework and the task type. The contract takes any bytes, and an unreadable spec names neither."""
-    try:
-        spec = decode_spec(encoded)
-    except InputError:
-        return None, UNKNOWN
-    return normalise(spec.framework), normalise(spec.task_type) or UNKNOWN
-
-
+@lru_cache(maxsize=4096)
 def image_name(reference: str) -> str:
     try:
         return normalise(parse_image(reference).repository.rpartition("/")[2]) or UNKNOWN

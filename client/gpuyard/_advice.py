@@ -1,0 +1,98 @@
+"""Asking a stats service. It only advises, so its silence or its nonsense never stops a job."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.settings.config import redact_url
+from gpuyard_protocol.wire.stats import (
+    ClusterPage,
+    ClusterRow,
+    Preset,
+    ProviderRecord,
+    StatsDocument,
+    TaskPage,
+)
+
+T = TypeVar("T")
+Page = TypeVar("Page", TaskPage, ClusterPage)
+
+_PATIENCE = 5
+_LARGEST_ANSWER = 16 * 2**20
+_MOST_PAGES = 10
+
+log = logging.getLogger("gpuyard")
+
+
+class StatsError(Error):
+    """A stats service gave no usable answer."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    stats: StatsDocument | None = None
+    clusters: Mapping[int, ClusterRow] = field(default_factory=dict)
+    providers: Mapping[str, ProviderRecord] = field(default_factory=dict)
+
+    def with_one_more_waiting(self, gpu: str) -> "Advice":
+        if self.stats is None or (row := self.stats.gpu_stats.get(gpu)) is None:
+            return self
+        rows = self.stats.gpu_stats | {gpu: row.model_copy(update={"waiting": row.waiting + 1})}
+        return replace(self, stats=self.stats.model_copy(update={"gpu_stats": rows}))
+
+
+class StatsService:
+    def __init__(self, url: str) -> None:
+        self._url = url.rstrip("/")
+        self._http = httpx.Client(timeout=_PATIENCE, headers={"Accept-Encoding": "identity"})
+
+    def document(self) -> StatsDocument:
+        return self._get("/v1/stats", StatsDocument)
+
+    def presets(self) -> list[Preset]:
+        return self._get("/v1/presets", list[Preset])
+
+    def tasks_of(self, client: str) -> Iterator[TaskPage]:
+        return self._pages("/v1/tasks", TaskPage, client=client)
+
+    def advice(self, gpus: Collection[str]) -> Advice:
+        try:
+            stats, pages, deadline = self.document(), [], time.monotonic() + _PATIENCE
+            for page in (page for gpu in gpus for page in self._pages("/v1/clusters", ClusterPage, gpu=gpu)):
+                pages.append(page)
+                if time.monotonic() > deadline:
+                    break
+        except StatsError as error:
+            log.warning("%s Clusters are ranked by price alone.", error)
+            return Advice()
+        clusters = {row.cluster: row for page in pages for row in page.clusters}
+        return Advice(stats, clusters, {name: one for page in pages for name, one in page.providers.items()})
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _pages(self, path: str, shape: type[Page], **query: Any) -> Iterator[Page]:
+        for _ in range(_MOST_PAGES):
+            yield (page := self._get(path, shape, limit=1000, **query))
+            if page.next is None:
+                return
+            query["cursor"] = page.next
+
+    def _get(self, path: str, shape: type[T], **query: Any) -> T:
+        content, deadline = bytearray(), time.monotonic() + _PATIENCE
+        try:
+            with self._http.stream("GET", self._url + path, params=query) as response:
+                for chunk in response.raise_for_status().iter_raw():
+                    content += chunk
+                    if len(content) > _LARGEST_ANSWER or time.monotonic() > deadline:
+                        raise httpx.ReadTimeout("It goes on and on.")
+            return TypeAdapter(shape).validate_json(content)
+        except (httpx.HTTPError, ValidationError) as error:
+            problem = "is not one" if isinstance(error, ValidationError) else "does not answer"
+            raise StatsError(f"The stats service at {redact_url(self._url)} {problem}.") from None

@@ -1,0 +1,73 @@
+"""What the dashboard shows beyond the stats document."""
+
+from sqlalchemy import Connection, case, func, select
+
+from gpuyard_protocol.model.types import MarketId
+from gpuyard_protocol.model.units import Currency
+from gpuyard_protocol.wire.stats import Answer
+from gpuyard_stats.figures import CLUSTERS_WITH_PINGS, first_period, is_offered
+from gpuyard_stats.schema import clusters, periods
+from gpuyard_stats.sums import PERIOD_SECONDS
+
+HOURS = 48
+_MOST_CAUSES = 12
+
+
+class Hour(Answer):
+    start: int
+    runs: int
+    successes: int
+
+
+class Cause(Answer):
+    reason: str
+    cause: str | None
+    runs: int
+
+
+class Overview(Answer):
+    """`prices` has each GPU's lowest, for one GPU and a second. `hours` and `causes` cover two days."""
+
+    chain_id: int
+    scheduler: str
+    symbol: str
+    decimals: int
+    prices: dict[str, str]
+    hours: list[Hour]
+    causes: list[Cause]
+
+
+def read_overview(
+    connection: Connection, market: MarketId, money: Currency, gpus: list[str], now: float
+) -> Overview:
+    first_hour = int(now) // 3600 - HOURS + 1
+    recent = periods.c.period >= first_period(first_hour * 3600 - 1, 0)
+    runs, finished = func.sum(periods.c.runs), case((periods.c.reason == "finished", periods.c.runs), else_=0)
+    hours = {hour: [0, 0] for hour in range(first_hour, first_hour + HOURS)}
+    for period, *counts in connection.execute(
+        select(periods.c.period, runs, func.sum(finished)).where(recent).group_by(periods.c.period)
+    ):
+        hour = hours[min(period * PERIOD_SECONDS // 3600, first_hour + HOURS - 1)]
+        hour[:] = [so_far + int(count) for so_far, count in zip(hour, counts, strict=True)]
+    failures = select(periods.c.reason, periods.c.cause, runs).where(recent, periods.c.reason != "finished")
+    failures = failures.group_by(periods.c.reason, periods.c.cause).order_by(runs.desc()).limit(_MOST_CAUSES)
+    offers = (
+        select(clusters.c.gpu, clusters.c.price, clusters.c.size).select_from(CLUSTERS_WITH_PINGS).distinct()
+    )
+    prices: dict[str, int] = {}
+    for gpu, price, size in connection.execute(offers.where(is_offered(now), clusters.c.gpu.in_(gpus))):
+        prices[gpu] = min(prices.get(gpu, 2**64), int(price) // int(size))
+    return Overview(
+        chain_id=market.chain_id,
+        scheduler=market.scheduler,
+        symbol=money.symbol,
+        decimals=money.decimals,
+        prices={gpu: str(price) for gpu, price in prices.items()},
+        hours=[
+            Hour(start=hour * 3600, runs=counts[0], successes=counts[1]) for hour, counts in hours.items()
+        ],
+        causes=[
+            Cause(reason=reason, cause=cause or None, runs=count)
+            for reason, cause, count in connection.execute(failures)
+        ],
+    )
