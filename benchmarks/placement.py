@@ -23,7 +23,7 @@ from gpuyard_stats.document import Refresh, build_document
 from gpuyard_stats.figures import WINDOW_HOURS, Figures, GpuCounts, Tally
 from reference_market import RECORDS, SNAPSHOT, class_of
 
-JOBS = 10_000
+JOBS = 6000
 _REFRESH_HOURS = 0.05
 _ROWS = {
     (gpu_name(class_of(gpu).gpu_id), name): row

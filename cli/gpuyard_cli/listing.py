@@ -45,7 +45,7 @@ def _wait_for_funds(provider: Provider, clusters: int, stake: int) -> None:
             return registering.require_funds(provider, clusters, stake)
         except InsufficientFundsError as error:
             if not sys.stdin.isatty():
-                raise InsufficientFundsError(f"{error}\nThen run this command again.") from None
+                raise InsufficientFundsError(f"{error} Then run this again.") from None
             if not told:
                 tell(f"{error}\nWaiting for it. Ctrl-C loses nothing: run this command again later.")
             told = True

@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -10,8 +11,9 @@ from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_provider.provider import Provider
-from gpuyard_provider.runs import RunError
+from gpuyard_provider.runs import Phase, Run, RunError
 from gpuyard_provider.runtime.docker_errors import pull_failure
+from gpuyard_provider.runtime.interface import Grant, Step
 from gpuyard_provider.work import pulling
 from support.rpc_proxy import RpcProxy
 from support.waiting import eventually
@@ -92,6 +94,22 @@ def test_a_job_that_a_reboot_stopped_has_not_finished_whatever_its_exit_code(yar
         provider.journal.change(run.key, epoch="of the boot before")
     daemon.start()
     assert (job.wait(60).reason, job.status().cause) == ("provider_failed", "engine_restarted")
+
+
+def test_a_container_whose_start_the_engine_may_have_forgotten_is_not_started_again(yard):
+    daemon = yard.add_daemon()
+    daemon.kill()
+    job = yard.submit("true", retries=0)
+    run = replace(
+        Run.of(yard.chain.reader.task(job.id), 0, ("cpu-0",), time.time()), phase=Phase.TRAIN, launched=True
+    )
+    with Provider(daemon.config) as provider:
+        provider.journal.add(run)
+        image, limits = parse_image(run.train_image), provider.machine.limits(1)
+        provider.runtime.create(Step(run.key, run.phase, image, "echo twice", {}, Grant(), limits))
+    daemon.start()
+    assert (job.wait(60).reason, job.status().cause) == ("provider_failed", "start_interrupted")
+    assert "twice" not in job.logs()
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,8 @@ class RpcProxy:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        if answer := self.server.answer(self.rfile.read(int(self.headers["Content-Length"]))):
+        request = self.rfile.read(int(self.headers["Content-Length"]))  # Empty if its sender was killed.
+        if request and (answer := self.server.answer(request)):
             status, body = answer
             with suppress(ConnectionError):  # The caller may have given up.
                 self.send_response(status)

@@ -25,6 +25,7 @@ RUN_LABEL = "gpuyard.run"
 _CHUNK = 1024 * 1024
 _PODMAN_WITH_CDI = (5, 4)
 _KILLED = 137
+_NOT_STARTED = ("created", "configured")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _NETWORKS = {
     "internet": "jobs reach the internet, and not this host or its LAN",
@@ -83,8 +84,11 @@ class DockerRuntime:
 
     def exists(self, run: str, phase: Phase) -> bool:
         with self._engine() as api, suppress(NotFound):
-            api.inspect_container(self._name(run, phase))
-            return True
+            # A crash of the engine can leave one that it will neither run, read nor remove.
+            return api.inspect_container(self._name(run, phase))["State"]["Status"] not in (
+                "dead",
+                "removing",
+            )
         return False
 
     def create(self, step: Step) -> None:
@@ -124,7 +128,7 @@ class DockerRuntime:
 
     def start(self, run: str, phase: Phase) -> None:
         with self._engine() as api:
-            if api.inspect_container(self._name(run, phase))["State"]["Status"] in ("created", "configured"):
+            if api.inspect_container(self._name(run, phase))["State"]["Status"] in _NOT_STARTED:
                 try:
                     api.start(self._name(run, phase))
                 except APIError as error:
@@ -144,6 +148,8 @@ class DockerRuntime:
             state = api.inspect_container(self._name(run, phase))["State"]
         if state["Running"] or state["Status"] == "stopping":
             return None
+        if state["Status"] in _NOT_STARTED:
+            return Exit(0, out_of_memory=False, started=False)
         # Podman does not say who killed a container. If not the daemon, it is nearly always the kernel.
         guessed = self._engine.podman_version is not None and state["ExitCode"] == _KILLED
         return Exit(state["ExitCode"] % 256, bool(state["OOMKilled"]) or guessed)

@@ -70,6 +70,7 @@ class Step:
 class Exit:
     code: int
     out_of_memory: bool
+    started: bool = True  # As far as the engine knows.
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ class Worker:
                 return
             else:
                 run = self._create(run)
-            self._runtime.start(run.key, run.phase)
+                self._runtime.start(run.key, run.phase)
         except RunError as error:
             raise self._blame(error, run) from None
         self._shop.running_since[run.key] = time.time()
@@ -154,6 +154,10 @@ class Worker:
         if not self._runtime.exists(run.key, run.phase):
             raise RunError(Reason.PROVIDER_FAILED, "container_lost", f"the {run.phase} container is gone")
         if unseen := self._runtime.exit(run.key, run.phase):
+            if not unseen.started:  # An engine that crashes can forget a start, so it may have run.
+                raise RunError(
+                    Reason.PROVIDER_FAILED, "start_interrupted", "the container's start was cut off"
+                )
             # After a restart its exit code may be a program's answer to SIGTERM, or made up by the engine.
             if run.epoch and run.epoch != self._runtime.check().epoch:
                 raise RunError(Reason.PROVIDER_FAILED, "engine_restarted", "the host or its engine restarted")
