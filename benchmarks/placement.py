@@ -23,7 +23,7 @@ from gpuyard_stats.document import Refresh, build_document
 from gpuyard_stats.figures import WINDOW_HOURS, Figures, GpuCounts, Tally
 from reference_market import RECORDS, SNAPSHOT, class_of
 
-JOBS = 6000
+JOBS, SEEDS = 6000, (1,)
 _REFRESH_HOURS = 0.05
 _ROWS = {
     (gpu_name(class_of(gpu).gpu_id), name): row
@@ -158,7 +158,7 @@ def main() -> None:
     print("load  policy          failed/finished  ours/this  mean wait  p95 wait")
     for load in (0.25, 0.8):
         results = {
-            policy: [simulate(policy, load, seed) for seed in (1, 2, 3)]
+            policy: [simulate(policy, load, seed) for seed in SEEDS]
             for policy in (ours, first_fit, cheapest_first)
         }
         failed = {

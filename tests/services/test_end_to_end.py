@@ -91,6 +91,7 @@ def test_the_demo_shows_its_work_and_leaves_nothing(tmp_path):
     assert not traces(scratch)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("moment", ["Building the images", "epoch 1/12"])
 def test_ctrl_c_leaves_nothing_of_the_demo_in_an_engine_that_was_running(tmp_path, shared_engine, moment):
     def holdings():

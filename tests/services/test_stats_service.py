@@ -154,6 +154,7 @@ def test_only_a_providers_fresh_ping_keeps_its_own_clusters_alive(chain, service
     assert alive() == [False, None]
 
 
+@pytest.mark.long
 def test_an_index_that_is_killed_and_reorged_at_random_equals_a_new_one(chain, new_database):
     chance, settings = random.Random(1), settings_for(chain, new_database(), poll_seconds=0.01)
     with Service(chain, settings) as service:
