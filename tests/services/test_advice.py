@@ -3,6 +3,8 @@
 import signal
 from contextlib import closing
 
+import pytest
+
 import gpuyard
 from gpuyard_protocol.model.types import Reason
 from support.rpc_proxy import RpcProxy
@@ -43,6 +45,7 @@ def test_a_job_goes_where_its_framework_works_and_explain_says_why(chain, cli, t
     assert "does not answer" in cli("stats", "show").err
 
 
+@pytest.mark.long
 def test_jobs_run_while_the_service_is_down_and_its_figures_catch_up(yard, tmp_path):
     chain, image = yard.chain, yard.engine.push("labelled", Labels={"gpuyard.framework": "JAX"})
     where = {"rpc": chain.rpc, "scheduler": chain.scheduler, "private_key": key_of(chain.client)}

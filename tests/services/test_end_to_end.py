@@ -66,6 +66,7 @@ def test_a_model_is_trained_fetched_and_listed(devnet, tmp_path):
     assert listed == [(1, None, "error"), (0, "digits", "finished")]
 
 
+@pytest.mark.long
 def test_down_also_stops_a_provider_that_was_started_again_by_hand(tmp_path):
     try:
         [provider] = run_command("devnet", "up", "--dir", tmp_path, "--json").json["providers"]

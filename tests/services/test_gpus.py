@@ -80,6 +80,7 @@ def machine(yard, tmp_path, monkeypatch):
     return machine
 
 
+@pytest.mark.long
 def test_shapes_share_the_gpus_and_no_gpu_is_in_two_jobs(machine, yard):
     machine.serve("--shapes", "1,2,4")
     assert sorted(cluster.gpu_class.size for cluster in machine.clusters) == [1, 1, 1, 1, 2, 2, 4]
@@ -134,6 +135,7 @@ def test_containers_that_lose_their_devices_end_as_the_providers_failure(machine
     assert after.wait(60).status == "finished"
 
 
+@pytest.mark.long
 def test_the_owners_gpu_work_pauses_the_clusters_and_a_jobs_own_does_not(machine, yard):
     machine.serve(busy={"action": "hand_back"})
     job = machine.run(HOLD)
