@@ -111,12 +111,15 @@ def run(
             prepared.order.gpu_class.gpu_id
         ):
             tell(f"It will run {prepared.order.train_image} on {format_gpu(prepared.order.gpu_class)}.")
-        if prepared.obstacle:
-            tell(f"{prepared.obstacle} The job will wait.")
+        warning = prepared.obstacle and f"{prepared.obstacle} The job will wait."
         if terms.escrow:
+            if warning:
+                tell(warning)
             rate = f"{currency.format_price(terms.max_price)} for {format_duration(terms.time_limit)}"
             confirm(f"This job costs at most {currency.format(terms.escrow, 6)} ({rate}), plus gas.", yes)
         job = Job(session, submit_orders(session, [prepared])[0])
+        if warning and not terms.escrow:
+            tell(warning)
         outcome = job.status() if detach else _see_through(job, output, currency, as_json)
         if prepared.order.spec and outcome.provider and not session.reader.profile(outcome.provider):
             tell("That provider may know only the core ABI, and then ignores the job's command and env.")
