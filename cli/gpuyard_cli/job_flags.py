@@ -25,13 +25,15 @@ class JobFlags:
     gpu: Annotated[Text, _flag("NAME[:N]", 'Such as H100:8, "RTX 4090", H100,A100, 24GB.., any or cpu.')]
     image: Annotated[Text, _flag("IMAGE", "The train image.  [default: the framework's preset]")]
     workdir: Annotated[Text, _flag("DIR", "Local code, which becomes /code. Less what git ignores.")]
+    include: Annotated[Several, _flag("PATTERN", "Send these files, though they would be left out.")]
+    shell: Annotated[Text, _flag("NAME", "Runs the setup and the command.  [default: bash, or else sh]")]
     setup: Annotated[Text, _flag("TEXT", "Shell commands to run before the command.")]
     command: Annotated[Text, _flag("TEXT", "A shell command, in place of one after `--`.")]
     entrypoint: Annotated[Several, _flag("WORD", "Replaces the image's. May be repeated.")]
     data: Annotated[Text, _flag("SOURCE", "A folder, an s3:// path or a URL, which becomes /data.")]
     data_image: Annotated[Text, _flag("IMAGE", "Runs first, and fills /data.")]
     data_command: Annotated[Text, _flag("TEXT", "A shell command for the data image.")]
-    env: Annotated[Several, _flag("K=V", "A variable. It is public. May be repeated.", "--env", "-e")]
+    env: Annotated[Several, _flag("K=V", "A variable. May be repeated.", "--env", "-e")]
     secrets: Annotated[Several, _flag("NAME", "A variable of yours, sealed. May be repeated.", "--secret")]
     env_file: Annotated[Text, _flag("FILE", "Where else secrets have their values.  [default: .env]")]
     registry_login: Annotated[Several, _flag("HOST", "Seal your login for this registry into the job.")]
@@ -46,6 +48,9 @@ class JobFlags:
     model: Annotated[Text, _flag("NAME", "The model that it trains.")]
     memory: Annotated[Text, _flag("SIZE", "The least host memory that it needs, such as 64GB.")]
     disk: Annotated[Text, _flag("SIZE", "The least disk that it needs.")]
+    public: Annotated[
+        bool | None, typer.Option("--public/--private", help="Put the command and env on chain in clear.")
+    ]
     providers: Annotated[
         Several, _flag("ADDRESS", "Allow only this provider. May be repeated.", "--provider")
     ]

@@ -1,21 +1,17 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from itertools import count
 from pathlib import Path
 
-from gpuyard._channels import channels_of
 from gpuyard._deadlines import Enforcer
-from gpuyard._logs import lines_of, log_pages
+from gpuyard._job_log import JobLog
 from gpuyard._outcome import Outcome, outcome_of
 from gpuyard._patience import Outage
 from gpuyard._replicas import Comparison, compare
 from gpuyard._results import fetch_result
 from gpuyard._session import Session
 from gpuyard_protocol.errors import (
-    GatewayError,
     InputError,
     ResultError,
     RevertError,
@@ -23,13 +19,12 @@ from gpuyard_protocol.errors import (
     WaitTimeoutError,
 )
 from gpuyard_protocol.model.events import TaskEnded
-from gpuyard_protocol.model.types import Reason, Task
+from gpuyard_protocol.model.types import Task
 from gpuyard_protocol.model.units import parse_duration
 from gpuyard_protocol.wire.bucket import URL_SECONDS
 
 _LONGEST_PAUSE = 2.0
 _OUTAGE_SECONDS = 300
-_MAY_HAVE_NO_LOG = (Reason.CANCELLED, Reason.NO_SHOW, Reason.LOST)
 
 
 class Job:
@@ -38,6 +33,7 @@ class Job:
     def __init__(self, session: Session, job_id: int) -> None:
         self._session = session
         self._endings: dict[Task, TaskEnded] = {}
+        self._log = JobLog(session, job_id, partial(self._poll, None))
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -71,18 +67,7 @@ class Job:
 
     def logs(self, follow: bool = False) -> Iterator[str]:
         """The lines of each attempt's log, without their ends. With `follow`, goes on until the job ends."""
-        tasks = self._session.reader.attempts(self.id)
-        if tasks[0].client != self._session.account.address:
-            raise GatewayError(f"Only {tasks[0].client}, which submitted job {self.id}, can read its log.")
-        for number in count():
-            if follow:
-                tasks = next(now for now in self._poll(None) if not now[: number + 1][-1].waiting)
-            if number >= len(tasks):
-                return
-            if number:
-                ended = tasks[number - 1].reason
-                yield f"gpuyard: attempt {number} ended as {ended and ended.label}, and the job is retried"
-            yield from self._log_of(tasks[number], follow)
+        return self._log.lines(follow)
 
     def cancel(self) -> Outcome:
         """Stops the meter at once. A job that has begun ends when its provider has stopped it."""
@@ -141,24 +126,6 @@ class Job:
             if task.ended and task not in self._endings:
                 self._endings[task] = self._session.reader.ending(task)
         return outcome_of(tasks[-1], [self._endings[task] for task in tasks if task.ended])
-
-    def _log_of(self, task: Task, follow: bool) -> Iterator[str]:
-        if task.provider is None:
-            return
-        has_ended = partial(self._has_ended, task.index) if follow else None
-        try:
-            yield from lines_of(log_pages(channels_of(self._session, task), has_ended))
-        except GatewayError:
-            # A provider that let the job down may be gone, and the next attempt's log matters more.
-            now = self._session.reader.task(task.index)
-            if now.retry is None and now.reason not in _MAY_HAVE_NO_LOG:
-                raise
-            yield f"gpuyard: the provider of attempt {task.attempt} has no more of its log to give"
-
-    def _has_ended(self, task: int) -> bool:
-        with suppress(RpcUnavailableError):
-            return self._session.reader.task(task).ended
-        return False
 
     def _is_hopeless(self, outage: Outage) -> bool:
         return outage.goes_on(f"The node at {self._session.node.rpc.name}") > _OUTAGE_SECONDS

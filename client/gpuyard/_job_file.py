@@ -18,7 +18,7 @@ from gpuyard_protocol.settings.files import LineError, read_text
 VERSION = 1
 _LARGEST = 64 * 1024
 _DEEPEST = 8
-_LISTS = ("registry_login", "secrets", "providers")
+_LISTS = ("registry_login", "secrets", "providers", "include")
 _WORDS = ("entrypoint", "command", "data_command")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Neither YAML nor a shell takes one for a space. After a quote or in a comment it may be meant.
@@ -141,7 +141,7 @@ def _value(key: str, node: yaml.Node) -> Any:
     text = _text(node, key)
     if key in _LISTS:
         return re.findall(r"[^\s,;]+", text)
-    if key == "resumable":
+    if key in ("resumable", "public"):
         return _TRUTHS.get(text.lower(), text)
     if key in ("retries", "replicas") and re.fullmatch(r"[0-9]{1,9}", text):
         return int(text)

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, TypedDict
 
 from gpuyard._gpu_choice import GpuChoice, parse_choice
-from gpuyard._secrets import refuse_secrets_in
 from gpuyard._settings import Settings, about
 from gpuyard._sources import Sources, sources_of
 from gpuyard._terms import terms_of
@@ -38,6 +37,8 @@ class JobRequest(TypedDict, total=False):
     image: str | None
     registry_login: Sequence[str] | None
     workdir: str | os.PathLike[str] | None
+    include: Sequence[str] | None
+    shell: str | None
     setup: str | None
     entrypoint: Sequence[str] | None
     command: str | Sequence[str] | None
@@ -53,6 +54,7 @@ class JobRequest(TypedDict, total=False):
     framework: str | None
     task_type: str | None
     model: str | None
+    public: bool | None
     providers: Sequence[str] | None
     replicas: int | None
     max_price: Amount | None
@@ -142,7 +144,17 @@ def _images(settings: Settings) -> tuple[str, str]:
 def _spec(settings: Settings) -> Spec:
     fields: dict[str, Any] = {
         key: settings.get(key)
-        for key in ("name", "setup", "command", "data_command", "env", "framework", "task_type", "model")
+        for key in (
+            "name",
+            "shell",
+            "setup",
+            "command",
+            "data_command",
+            "env",
+            "framework",
+            "task_type",
+            "model",
+        )
     }
     fields["entrypoint"] = settings.several("entrypoint") or None
     fields |= {key: settings.parsed(key, parse_size) for key in ("memory", "disk")}
@@ -151,7 +163,6 @@ def _spec(settings: Settings) -> Spec:
     with about("setup"):
         if spec.setup and not (spec.command or spec.entrypoint):
             raise InputError("`setup` runs before a command, and this job has none. Give it `command`.")
-    refuse_secrets_in(spec)
     encode_spec(spec)
     return spec
 

@@ -1,55 +1,21 @@
-"""Finding the values of a job's secrets and logins, and keeping secrets off the chain."""
+"""Finding the values of a job's secrets and logins."""
 
 import io
 import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import starmap
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from gpuyard._settings import about
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.images import Login, parse_image
-from gpuyard_protocol.model.spec import Spec, check_env_name
+from gpuyard_protocol.model.spec import check_env_name
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.settings.files import read_text
 
-_SECRET_NAME = re.compile(
-    r"((^|_)(TOKEN|SECRET|CREDENTIALS?)|PASSWORD|PASSWD|(API|ACCESS|PRIVATE|SECRET|WANDB|LICENSE)_?KEY)$",
-    re.I,
-)
-_SECRET_VALUE = re.compile(
-    r"\b(hf_[A-Za-z0-9]{30}|sk-[\w-]{20}|gh[pousr]_\w{30}|github_pat_|AKIA[A-Z0-9]{16}|xox[abp]-)"
-    r"|PRIVATE KEY-----|://[^/\s:@]{1,200}:[^/\s@$][^/\s@]{0,200}@"
-    r"|[?&](X-Amz-Signature|X-Goog-Signature|Signature|sig)=[^$&\s]{16}"
-)
-_ASSIGNMENT = re.compile(r"(?<![\w-])-{0,2}([\w-]{1,64})=[\"']?([^\s\"';&|]*)")
 _LARGEST_ENV_FILE = 64 * 1024
-
-
-def refuse_secrets_in(spec: Spec) -> None:
-    remedy = "is public on chain for ever. Name it in `secrets`."
-    for name, value in spec.env.items():
-        with about("env"):
-            if _is_named_secret(name, value) or _SECRET_VALUE.search(value):
-                raise InputError(f"The env entry {name} looks like a secret, and env {remedy}")
-    for key in ("setup", "entrypoint", "command", "data_command"):
-        text = given if isinstance(given := getattr(spec, key), str) else " ".join(given or ())
-        literals = [
-            (name, value) for name, value in _ASSIGNMENT.findall(text) if not re.search("[$`]", value)
-        ]
-        with about(key):
-            if _SECRET_VALUE.search(text) or any(starmap(_is_named_secret, literals)):
-                raise InputError(f"`{key}` seems to hold a secret, and it {remedy}")
-
-
-def _is_named_secret(name: str, value: str) -> bool:
-    """EOS_TOKEN=</s> is no secret, and nor is anything else so short, or a file's path."""
-    is_likely = len(value) >= 8 and "<" not in value and not re.fullmatch(r"\.?/[\w/-]+\.\w+", value)
-    return is_likely and bool(_SECRET_NAME.search(name.replace("-", "_")))
 
 
 def read_env_file(path: Path) -> dict[str, str]:

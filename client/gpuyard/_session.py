@@ -19,7 +19,7 @@ from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.chain.sender import Sender
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.spec import Spec, decode_spec
-from gpuyard_protocol.model.types import Task
+from gpuyard_protocol.model.types import Order, Task
 from gpuyard_protocol.settings.config import Config
 
 if TYPE_CHECKING:
@@ -75,6 +75,10 @@ class Session:
             except InputError:
                 self._specs[key] = Spec()
         return self._specs[key]
+
+    def open_spec(self, order: Order) -> Spec:
+        """That of one of this key's orders."""
+        return decode_spec(order.spec)
 
     def note_spec(self, job: int, spec: Spec) -> None:
         self._specs[job, self.account.address] = spec

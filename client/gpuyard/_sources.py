@@ -42,6 +42,7 @@ class Sources:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     logins: Mapping[str, Login] = field(default_factory=dict)
     env_file: Path | None = None
+    include: tuple[str, ...] = ()  # Patterns for files to send that would be left out.
 
     @property
     def private_url(self) -> str | None:
@@ -69,7 +70,8 @@ def sources_of(settings: Settings) -> Sources:
     with about("data"):
         data = _data(place) if (place := settings.place("data")) else None
     bucket = settings.text("bucket", parse_bucket_path)
-    return Sources(workdir, data, bucket, secrets, logins, absolute(env_file) if env_file else None)
+    env_path, include = absolute(env_file) if env_file else None, tuple(settings.several("include"))
+    return Sources(workdir, data, bucket, secrets, logins, env_path, include)
 
 
 def absolute(place: str) -> Path:

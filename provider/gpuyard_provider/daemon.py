@@ -84,7 +84,8 @@ class _Daemon:
     def run(self, parts: ExitStack) -> None:
         provider, config = self._provider, self._provider.config
         if config.gateway.public_url:
-            app = create_app(provider.reader.market, provider.journal, provider.state, provider.cache)
+            records = (provider.journal, provider.state, provider.cache)
+            app = create_app(provider.reader.market, *records, config.jobs)
             parts.enter_context(serving(app, config.gateway.listen, provider.files.certificate))
         parts.enter_context(serving_metrics(config.metrics, self._board))
         parts.enter_context(self._board.recording())

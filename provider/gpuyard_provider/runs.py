@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.types import Ending, Reason, Task
 
 
@@ -49,7 +50,8 @@ class Run:
     epoch: str = ""  # The engine's, when it did.
     signalled: bool = False  # We told that container to stop, so its exit code says nothing.
     log_offset: int = 0  # Where that container's output starts in the run's log.
-    spec: str | None = None
+    spec: str | None = None  # As the chain has it.
+    uploads: tuple[Input, ...] | None = None  # What the gateway may take, once the spec is read.
     framework: str | None = None
     image_ids: tuple[str, ...] = ()
     phase_began_at: float = 0

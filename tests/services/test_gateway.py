@@ -14,6 +14,7 @@ from gpuyard_devnet.processes import free_port
 from gpuyard_protocol.model.types import Ending, MarketId, Profile, Reason
 from gpuyard_protocol.settings.keys import new_key
 from gpuyard_protocol.wire.signing import GatewayRequest
+from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.gateway import guards
 from gpuyard_provider.gateway.app import create_app
 from gpuyard_provider.gateway.certificate import certificate_hash
@@ -36,7 +37,9 @@ def http(tmp_path):
             RunFiles.of(tmp_path, run.key).result.write_text("private")
         listen = f"127.0.0.1:{free_port()}"
         with (
-            serving(create_app(MARKET, journal, tmp_path, Cache(tmp_path)), listen, tmp_path / "pem"),
+            serving(
+                create_app(MARKET, journal, tmp_path, Cache(tmp_path), JobsConfig()), listen, tmp_path / "pem"
+            ),
             httpx.Client(base_url=f"https://{listen}", verify=False, trust_env=False) as http,
         ):
             yield http

@@ -58,22 +58,6 @@ def test_a_mistake_is_named(settings, words):
         check(**settings)
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("WANDB_API_KEY", "x" * 40),
-        ("PGPASSWORD", "hunter222"),
-        ("U", "https://h/x?X-Amz-Signature=" + "a" * 64),
-        ("A", "hf_" + "x" * 34),
-        ("DB", "postgres://me:pw@db/x"),
-    ],
-)
-def test_a_secret_in_env_is_refused_and_not_echoed(name, value):
-    with pytest.raises(InputError, match=f"{name} looks like a secret") as caught:
-        check(env={name: value})
-    assert value not in str(caught.value)
-
-
 @given(
     st.sampled_from(list(JobRequest.__annotations__)),
     st.sampled_from([None, True, 7, 1.5, "", "a", b"a", [1], ["a"], {"a": 1}]),
@@ -87,15 +71,7 @@ def test_any_value_gives_a_need_or_a_named_error(key, value):
     assert decode_spec(encode_spec(need.spec)) == need.spec
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["WANDB_API_KEY=0123456789 python t.py", "export DB_PASSWORD='hunter222'", ["t", "--api-key=0123456789"]],
-)
-def test_a_secret_written_into_a_command_is_refused(command):
-    with pytest.raises(InputError, match="seems to hold a secret"):
-        check(command=command)
-
-
-def test_a_command_may_pass_a_secret_on_by_its_name():
-    command = 'HF_TOKEN="$MY_OWN_TOKEN" t --eos-token=</s> --credentials=/code/keys.json'
-    assert check(command=command).spec.command == command
+def test_a_value_is_never_refused_for_what_it_looks_like():
+    command = "WANDB_API_KEY=0123456789 train --eos_token=endoftext"
+    spec = check(command=command, env={"PAD_TOKEN": "endoftext"}).spec
+    assert (spec.command, spec.env) == (command, {"PAD_TOKEN": "endoftext"})

@@ -11,7 +11,6 @@ from typing import Any
 
 from gpuyard._preparing import Prepared, prepare
 from gpuyard._request import JobRequest, Need, check_request
-from gpuyard._secrets import refuse_secrets_in
 from gpuyard._session import Session
 from gpuyard._settings import about
 from gpuyard._sources import absolute
@@ -113,7 +112,6 @@ class Launch:
             "tag": f"{self._facts.token}-{row.key}",
         }
         spec = build_spec(**dict(base) | own)
-        refuse_secrets_in(spec)
         encode_spec(spec)
         for name in spec.env.keys() & self._need.sources.secrets.keys():
             raise InputError(f"{name} is both a column and a secret. Keep one.")

@@ -14,7 +14,6 @@ from gpuyard._sweep.record import Entry, Record
 from gpuyard_protocol.chain.calls import Call
 from gpuyard_protocol.errors import GatewayError, InputError, NotFoundError, ResultError
 from gpuyard_protocol.model.events import TaskSubmitted
-from gpuyard_protocol.model.spec import decode_spec
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.types import Task
 from gpuyard_protocol.wire.archive import EMPTY_DIGEST
@@ -79,7 +78,7 @@ class Sweep:
             event = found.event
             if isinstance(event, TaskSubmitted) and event.client == session.account.address:
                 with suppress(InputError):
-                    spec = decode_spec(event.spec)
+                    spec = session.spec(session.reader.task(event.task))
                     token, _, key = (spec.tag or "").partition("-")
                     if token == facts.token:
                         self.record.note_job(key, event.task)

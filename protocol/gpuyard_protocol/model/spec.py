@@ -61,6 +61,7 @@ class Input(Document):
     digest: Digest
     size: Bytes
     url: Text | None = None
+    name: Text | None = None  # Of the file that a URL gives.
 
 
 class Spec(Document):
@@ -71,6 +72,7 @@ class Spec(Document):
 
     version: Literal[1] = 1
     name: Label | None = None
+    shell: Label | None = None
     setup: Text | None = None
     entrypoint: tuple[Text, ...] | None = None
     command: Command | None = None

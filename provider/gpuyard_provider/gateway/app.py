@@ -20,6 +20,7 @@ from gpuyard_protocol.wire.gateway import (
     Wanted,
 )
 from gpuyard_protocol.wire.signing import GatewayRequest
+from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.gateway.uploads import receive_piece, wanted
 from gpuyard_provider.journal import Journal
 from gpuyard_provider.run_files import RunFiles
@@ -30,7 +31,7 @@ _LARGEST_LOG_PAGE = 1024 * 1024
 _LONGEST_WAIT = 20
 
 
-def create_app(market: MarketId, journal: Journal, state: Path, cache: Cache) -> FastAPI:
+def create_app(market: MarketId, journal: Journal, state: Path, cache: Cache, jobs: JobsConfig) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     def clients_run(

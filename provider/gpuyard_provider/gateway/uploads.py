@@ -7,7 +7,7 @@ from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from gpuyard_protocol.model.spec import Input, decode_spec
+from gpuyard_protocol.model.spec import Input
 from gpuyard_provider.runs import Phase, Run
 from gpuyard_provider.transfer.cache import Cache
 
@@ -17,9 +17,9 @@ _SILENCE_SECONDS = 30
 def wanted(run: Run, cache: Cache) -> list[Input]:
     if run.verdict or run.phase is not Phase.PULL:
         return []
-    if run.spec is None:
+    if run.uploads is None:
         raise HTTPException(404, "The task is not ready for its inputs yet.")
-    return [one for one in decode_spec(run.spec.encode()).uploads if not cache.has(run.client, one.digest)]
+    return [one for one in run.uploads if not cache.has(run.client, one.digest)]
 
 
 async def receive_piece(request: Request, run: Run, cache: Cache, digest: str, offset: int) -> None:

@@ -8,21 +8,20 @@ from functools import partial
 from pathlib import Path
 
 from gpuyard_protocol.errors import Error
-from gpuyard_protocol.model.units import parse_duration, parse_size
+from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.background import keep_doing
 from gpuyard_provider.fleet.snapshot import hosts_of
 from gpuyard_provider.host import checks
 from gpuyard_provider.host.ballast import Ballast
 from gpuyard_provider.host.busy import Busyness, Load, next_busyness
 from gpuyard_provider.host.disks import free_space
-from gpuyard_provider.host.eviction import ALWAYS_KEPT_SECONDS, evict_images, evict_results
+from gpuyard_provider.host.eviction import evict_expired, evict_for_room, evict_images
 from gpuyard_provider.host.gpu_meter import SAMPLE_SECONDS, GpuMeter
 from gpuyard_provider.host.health import Check, Health
 from gpuyard_provider.host.load import LoadMeter
 from gpuyard_provider.host.witness import Witness, witnesses
 from gpuyard_provider.market.watcher import Watcher
 from gpuyard_provider.provider import Provider
-from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Run
 from gpuyard_provider.runtime.interface import Engine, EngineError
 
@@ -152,18 +151,12 @@ class Caretaker:
         journal = self._provider.journal
         if self.spare_disk() < 0:
             self._ballast.drop()
-        keep = parse_duration(self._provider.config.jobs.keep_results)
-        self._provider.cache.evict(keep)
-        for key in journal.closed_before(time.time() - keep):
-            RunFiles.of(self._provider.state, key).remove()
-            journal.forget(key)
+        evict_expired(self._provider)
         with suppress(EngineError):
             ours = tuple(one.key for one in self._witnesses)
             self._surveyed = {key for key in self._runtime.runs() if not key.startswith(ours)}
             evict_images(self._runtime.images, journal, self._needs_room)
-        if self._state_needs_room():
-            self._provider.cache.evict(ALWAYS_KEPT_SECONDS, self._state_needs_room)
-            evict_results(self._provider.state, journal, self._state_needs_room)
+        evict_for_room(self._provider, self._state_needs_room)
         if self.spare_disk() > self._least_free:
             self._ballast.hold()
 

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from gpuyard_protocol.model.units import parse_duration
 from gpuyard_provider.journal import Journal
+from gpuyard_provider.provider import Provider
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runtime.interface import Images
 
@@ -24,6 +26,20 @@ def evict_images(images: Images, journal: Journal, needs_room: Callable[[], bool
         if not in_use and images.remove(image_id):
             journal.forget_image(image_id)
             log.info("Removed the image %s to make room.", image_id)
+
+
+def evict_expired(provider: Provider) -> None:
+    keep = parse_duration(provider.config.jobs.keep_results)
+    provider.cache.evict(keep)
+    for key in provider.journal.closed_before(time.time() - keep):
+        RunFiles.of(provider.state, key).remove()
+        provider.journal.forget(key)
+
+
+def evict_for_room(provider: Provider, needs_room: Callable[[], bool]) -> None:
+    if needs_room():
+        provider.cache.evict(ALWAYS_KEPT_SECONDS, needs_room)
+        evict_results(provider.state, provider.journal, needs_room)
 
 
 def evict_results(state: Path, journal: Journal, needs_room: Callable[[], bool]) -> None:

@@ -13,6 +13,7 @@ from gpuyard_provider.runs import Run, RunError
 
 @dataclass(frozen=True)
 class Brief:
+    encoded: bytes
     spec: Spec
     sealed: Sealed
 
@@ -21,9 +22,9 @@ def read_brief(encoded: bytes, run: Run, market: MarketId, account: LocalAccount
     try:
         spec = decode_spec(encoded)
         if spec.sealed is None:
-            return Brief(spec, Sealed())
+            return Brief(encoded, spec, Sealed())
         bound_to = binding(market, run.client, run.data_image, run.train_image, spec)
-        return Brief(spec, open_sealed(spec.sealed, account, bound_to))
+        return Brief(encoded, spec, open_sealed(spec.sealed, account, bound_to))
     except NewerSpecError as error:
         raise RunError(Reason.DECLINED, "spec_too_new", str(error)) from None
     except NotAReaderError as error:

@@ -11,9 +11,8 @@ from dataclasses import replace
 from functools import partial
 
 from gpuyard_protocol.errors import ChainError, NotFoundError
-from gpuyard_protocol.model.spec import encode_spec
 from gpuyard_protocol.model.types import Ending, Reason
-from gpuyard_protocol.model.units import parse_duration, parse_size
+from gpuyard_protocol.model.units import parse_duration
 from gpuyard_protocol.wire.archive import file_digest
 from gpuyard_provider.background import finishes_within, in_background
 from gpuyard_provider.run_files import RunFiles
@@ -23,8 +22,8 @@ from gpuyard_provider.transfer.inputs import gather_inputs
 from gpuyard_provider.work.blame import blame_machine, blame_start
 from gpuyard_provider.work.brief import Brief
 from gpuyard_provider.work.keeper import Keeper
-from gpuyard_provider.work.masking import masked
 from gpuyard_provider.work.mover import LOSSES, Mover
+from gpuyard_provider.work.output import copy_output
 from gpuyard_provider.work.preparing import bring_images, check_fit
 from gpuyard_provider.work.steps import step_of
 from gpuyard_provider.work.verdicts import STOPPED_AT_ONCE, describe, judge
@@ -50,7 +49,7 @@ class Worker:
         self._lost_engine = False
         self._exited: Phase | None = None
         self._opened: tuple[Brief, Keeper] | None = None
-        self._copies: dict[tuple[Phase, int], Future[bool]] = {}
+        self._copies: dict[tuple[Phase, int], Future[None]] = {}
         self._mover = Mover(shop, shop.conductor, key, self._stopping) if shop.conductor else None
 
     def stop(self) -> None:
@@ -154,7 +153,9 @@ class Worker:
             brief, _ = self._open()
             check_fit(self._shop, self._run, brief)
             # From now on the gateway takes its inputs, while the images come.
-            run = self._shop.journal.change(self._key, spec=encode_spec(brief.spec).decode())
+            run = self._shop.journal.change(
+                self._key, spec=brief.encoded.decode(), uploads=tuple(brief.spec.uploads)
+            )
             bring_images(self._shop, run, brief, self._files, self._stopping)
             gather_inputs(self._shop, run, brief, self._stopping)
             if self._mover:
@@ -261,21 +262,17 @@ class Worker:
             while not finishes_within(copying, 0.2):
                 if self._must_stop() and not self._runtime.exit(run.key, run.phase):
                     self._signal()
-            if not copying.result():
-                self._shop.journal.give_verdict(self._key, Ending(Reason.JOB_FAILED, "log_limit"))
-                self._signal()
+            copying.result()
             if outcome := self._runtime.exit(run.key, run.phase):
                 return outcome
             if self._stopping.wait(0.25 if self._mover else 0.05) or self._must_stop():
                 self._signal()
 
-    def _copy_output(self, run: Run) -> Future[bool]:
+    def _copy_output(self, run: Run) -> Future[None]:
         """A copy may outlive the outage that interrupted us, and two at once would repeat lines."""
         container = run.phase, run.forming
         if (copying := self._copies.get(container)) is None or copying.done():
-            chunks = masked(self._runtime.output(run.key, run.phase), self._open()[0].sealed.secrets.values())
-            limit = parse_size(self._shop.jobs.log_limit)
-            copying = in_background(partial(self._files.copy_output, chunks, run.log_offset, limit), run.key)
+            copying = in_background(partial(copy_output, self._shop, run, self._open()[0]), run.key)
             self._copies = {container: copying}
         return copying
 
