@@ -62,6 +62,7 @@ class Input(Document):
     size: Bytes
     url: Text | None = None
     name: Text | None = None  # Of the file that a URL gives.
+    links: bool = False  # Whether the archive holds any.
 
 
 class Spec(Document):
