@@ -40,6 +40,17 @@ def shell_layer() -> bytes:
     )
 
 
+def bash_layer() -> bytes:
+    """bash, and dash as sh, as Debian and Ubuntu have them. It goes over `shell_layer`."""
+    shells = {}
+    for name in ("bash", "dash"):
+        if not (found := shutil.which(name)):
+            raise Error(f"This image needs {name}.\nRun: sudo apt-get install {name}")
+        shells[f"bin/{name}"] = Path(found)
+    links = {"bin/sh": "dash", "usr/bin/bash": "/bin/bash", "usr/bin/env": "/bin/env"}
+    return layer(shells | shared_libraries(list(shells.values())), links=links)
+
+
 def python_layer() -> bytes:
     """The running interpreter, moved to /usr/local. Python finds its library relative to itself."""
     interpreter = Path(sys.base_prefix) / "bin" / f"python{sysconfig.get_config_var('LDVERSION')}"
