@@ -110,6 +110,9 @@ class KubeRuntime:
             self._spool.keep(run, group.folder("data"), int(group.first().label(DISK)))
         return outcome
 
+    def has_restarted(self, run: str, phase: Phase) -> bool | None:
+        return False
+
     def stop(self, run: str, phase: Phase, grace: int) -> None:
         self._group(run, phase).stop(grace)
 

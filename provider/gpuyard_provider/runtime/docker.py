@@ -18,6 +18,7 @@ from gpuyard_provider.runtime.docker_client import CHUNK, DockerClient, streamed
 from gpuyard_provider.runtime.docker_images import DockerImages
 from gpuyard_provider.runtime.docker_logs import DockerLog
 from gpuyard_provider.runtime.docker_network import FilteredNetwork
+from gpuyard_provider.runtime.docker_restarts import has_restarted
 from gpuyard_provider.runtime.docker_sandbox import Place, Sandbox, container_config, loader_config
 from gpuyard_provider.runtime.faults import start_failure
 from gpuyard_provider.runtime.interface import Activity, Engine, EngineError, Exit, Grant, Step
@@ -171,6 +172,9 @@ class DockerRuntime:
         # Podman does not say who killed a container. If not the daemon, it is nearly always the kernel.
         guessed = self._engine.podman_version is not None and state["ExitCode"] == _KILLED
         return Exit(state["ExitCode"] % 256, bool(state["OOMKilled"]) or guessed)
+
+    def has_restarted(self, run: str, phase: Phase) -> bool | None:
+        return None if self._engine.podman_version else has_restarted(self._engine, self._name(run, phase))
 
     def stop(self, run: str, phase: Phase, grace: int) -> None:
         with self._engine() as api, suppress(NotFound):

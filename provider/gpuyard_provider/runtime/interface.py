@@ -153,6 +153,9 @@ class Runtime(Protocol):
     def exit(self, run: str, phase: Phase) -> Exit | None:
         """None while it runs."""
 
+    def has_restarted(self, run: str, phase: Phase) -> bool | None:
+        """Whether the engine has restarted since that container started. None if it cannot tell."""
+
     def stop(self, run: str, phase: Phase, grace: int) -> None:
         """SIGTERM, and SIGKILL after `grace` seconds."""
 
