@@ -1,0 +1,1 @@
+echo "{\"lr\": $LR}" > /output/metrics.json
