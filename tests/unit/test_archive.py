@@ -1,14 +1,16 @@
 import io
+import subprocess
 import tarfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from tarfile import DIRTYPE, FIFOTYPE, LNKTYPE, SYMTYPE
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given as for_any
 from hypothesis import strategies as st
 
 from gpuyard_protocol.errors import ResultError
-from gpuyard_protocol.wire.archive import EMPTY_DIGEST, file_digest, relay, repack
+from gpuyard_protocol.wire.archive import EMPTY_DIGEST, Writer, file_digest, relay, repack
 from gpuyard_protocol.wire.unpacking import unpack
 
 
@@ -62,7 +64,15 @@ def test_files_come_back_without_links_or_special_modes(tar, tmp_path):
         ("../outside/x", {}),
         ("{tmp}/outside/x", {}),
         ("x", {"type": SYMTYPE, "linkname": ".."}),
-        ("x", {"type": LNKTYPE, "linkname": "first"}),
+        *[
+            ("d/x", {"type": SYMTYPE, "linkname": target})
+            for target in ("", "/etc", "//etc", "../..", "./../../to", "a/../..", "a/..", "x" * 256)
+        ],
+        *[
+            ("x", {"type": LNKTYPE, "linkname": target})
+            for target in ("mine", "x", "../to/mine", "/etc/passwd")
+        ],
+        ("here/x", {"type": SYMTYPE, "linkname": ".."}),
         ("x", {"type": FIFOTYPE}),
         ("first", {"type": DIRTYPE}),
         *[
@@ -78,13 +88,68 @@ def test_one_unsafe_entry_means_that_nothing_is_written(tar, tmp_path, name, att
     folder.mkdir()
     (tmp_path / "outside").mkdir()
     (folder / "mine").write_text("kept")
-    for link, target in {"away": "../outside", "broken": "nothing", "loop": "loop"}.items():
+    for link, target in {"away": "../outside", "broken": "nothing", "loop": "loop", "here": "."}.items():
         (folder / link).symlink_to(target)
     before = sorted(tmp_path.glob("*/*"))
     with pytest.raises(ResultError):
         unpack(given, folder)
     assert sorted(tmp_path.glob("*/*")) == before
     assert (folder / "mine").read_text() == "kept"
+
+
+def link(name, target, kind=SYMTYPE):
+    return entry(name, type=kind, linkname=target)
+
+
+def test_links_that_stay_inside_are_unpacked_and_relayed(tmp_path):
+    with closing(Writer(tmp_path / "packed")) as writer:
+        writer.add_link("a/latest", "../step-1")
+        writer.add_link("dangling", "nothing")
+        writer.add_file("step-1/model", io.BytesIO(b"weights"), 7, 0o755)
+        writer.add_hard_link("twin", "step-1/model")
+    for _ in range(2):
+        unpack(tmp_path / "packed", tmp_path / "unpacked")
+    (tmp_path / "relayed").mkdir()
+    subprocess.run(
+        ["tar", "-x"], input=b"".join(relay(tmp_path / "packed")), cwd=tmp_path / "relayed", check=True
+    )
+    for folder in (tmp_path / "unpacked", tmp_path / "relayed"):
+        assert (folder / "a/latest/model").read_text() == "weights"
+        assert str((folder / "dangling").readlink()) == "nothing"
+        assert (folder / "twin").samefile(folder / "step-1/model")
+        assert (folder / "twin").stat().st_mode & 0o100
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [link("a", "."), link("a/b", "..")],
+        [link("a/b", ".."), link("a", ".")],
+        [link("a", "d"), entry("a/x")],
+        [link("d/up", ".."), link("out", "d/up/..")],
+        [link("a", "b"), link("c", "a", LNKTYPE)],
+    ],
+)
+def test_no_link_leads_out_by_way_of_another(tar, tmp_path, entries):
+    with pytest.raises(ResultError):
+        list(relay(given := tar(*entries)))
+    with pytest.raises(ResultError):
+        unpack(given, tmp_path / "to")
+    assert not (tmp_path / "to").exists()
+
+
+def test_no_link_leads_out_through_one_that_the_folder_had(tar, tmp_path):
+    (tmp_path / "to").mkdir()
+    (tmp_path / "to/away").symlink_to(tmp_path)
+    with pytest.raises(ResultError, match="through a link"):
+        unpack(tar(link("a", "b/away"), link("b", ".")), tmp_path / "to")
+    assert [path.name for path in (tmp_path / "to").iterdir()] == ["away"]
+
+
+def test_a_disk_with_no_hard_links_gets_copies(tar, tmp_path, monkeypatch):
+    monkeypatch.setattr("pathlib.Path.hardlink_to", Mock(side_effect=PermissionError))
+    unpack(tar(entry("a", b"1"), link("b", "a", LNKTYPE)), tmp_path / "to")
+    assert (tmp_path / "to/b").read_text() == "1"
 
 
 @pytest.mark.parametrize("length", [0, 100, 2000])
@@ -144,4 +209,4 @@ def test_any_damage_gives_files_inside_the_folder_or_a_named_error(tmp_path_fact
             read()
     made = {path for path in folder.rglob("*") if not path.is_relative_to(folder / "a/b")}
     assert made <= {folder / name for name in ("given", "again", "a")}
-    assert not any(path.is_symlink() for path in folder.rglob("*"))
+    assert all(path.resolve().is_relative_to(folder / "a/b") for path in (folder / "a/b").rglob("*"))

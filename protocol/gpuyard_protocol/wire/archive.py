@@ -1,6 +1,7 @@
-"""The one archive format: a plain tar of folders and regular files, sorted, with no owners or times.
+"""The one archive format: a plain tar, sorted, with no owners or times.
 
-So the same files give the same bytes, and the same digest, on any machine.
+So the same files give the same bytes, and the same digest, on any machine. Version 1 holds folders and
+regular files. Version 2 may also hold hard links to earlier files, and symbolic links that stay inside.
 """
 
 import hashlib
@@ -18,11 +19,12 @@ from gpuyard_protocol.model.units import format_size
 
 MOST_ENTRIES = 200_000
 CHUNK = 2**20
-_MOST_NAME_BYTES = 16 * 2**20
+MOST_NAME_BYTES = 16 * 2**20
 _LARGEST_HEADER = 2**17
 _DEEPEST = 200
 _LONGEST_NAME = 255
 _LONGEST_PATH = 3000  # Leaves room for the folder in Linux's 4096.
+_LONGEST_TARGET = 1000  # Of a link, on macOS.
 EMPTY_DIGEST = hashlib.sha256(bytes(tarfile.RECORDSIZE)).hexdigest()
 
 
@@ -63,6 +65,17 @@ class Writer:
         entry.size, entry.mode = size, 0o755 if mode & 0o100 else 0o644
         self._archive.addfile(entry, content)
 
+    def add_link(self, name: str, target: str) -> None:
+        """A symbolic link. Readers refuse the archive unless `stays_inside(name, target)`."""
+        entry = tarfile.TarInfo(name)
+        entry.type, entry.mode, entry.linkname = tarfile.SYMTYPE, 0o777, target
+        self._archive.addfile(entry)
+
+    def add_hard_link(self, name: str, earlier_file: str) -> None:
+        entry = tarfile.TarInfo(name)
+        entry.type, entry.linkname = tarfile.LNKTYPE, earlier_file
+        self._archive.addfile(entry)
+
     def close(self) -> None:
         self._archive.close()
 
@@ -99,14 +112,19 @@ def relay(source: Path) -> Iterator[bytes]:
     with reading(source) as (archive, members):
         check_entries(members)
         made = {PurePosixPath()}
-        for member in members:
+        modes = {member.name: 0o777 if member.mode & 0o100 else 0o666 for member in members}
+        for member in sorted(members, key=tarfile.TarInfo.issym):  # So nothing is written through a link.
             name = PurePosixPath(member.name)
             for folder in [*reversed(name.parents), *([name] if member.isdir() else [])]:
                 if folder not in made:
                     made.add(folder)
                     yield _header(folder, tarfile.DIRTYPE, 0o777, 0)
-            if content := archive.extractfile(member):
-                yield _header(name, tarfile.REGTYPE, 0o777 if member.mode & 0o100 else 0o666, member.size)
+            if member.issym():
+                yield _header(name, tarfile.SYMTYPE, 0o777, 0, member.linkname)
+            elif member.islnk():
+                yield _header(name, tarfile.LNKTYPE, modes[member.linkname], 0, member.linkname)
+            elif content := archive.extractfile(member):
+                yield _header(name, tarfile.REGTYPE, modes[member.name], member.size)
                 while chunk := content.read(CHUNK):
                     yield chunk
                 if padding := -member.size % tarfile.BLOCKSIZE:
@@ -114,8 +132,9 @@ def relay(source: Path) -> Iterator[bytes]:
         yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _header(name: PurePosixPath, kind: bytes, mode: int, size: int) -> bytes:
+def _header(name: PurePosixPath, kind: bytes, mode: int, size: int, target: str = "") -> bytes:
     entry = tarfile.TarInfo(str(name))
+    entry.linkname = target
     # Not 1970, which a wheel's zip file cannot hold, so `pip install .` would fail.
     entry.type, entry.mode, entry.size, entry.mtime = kind, mode, size, int(time.time())
     return entry.tobuf(tarfile.GNU_FORMAT)  # busybox ignores the size in a PAX header, which 8 GB need.
@@ -154,7 +173,7 @@ def _members(archive: tarfile.TarFile, size: int) -> list[tarfile.TarInfo]:
     names = 0
     for member in archive:
         names += len(member.name) + len(member.linkname)
-        if len(members) == MOST_ENTRIES or names > _MOST_NAME_BYTES:
+        if len(members) == MOST_ENTRIES or names > MOST_NAME_BYTES:
             raise TooManyError
         if archive.offset > size:
             raise tarfile.ReadError("it ends too soon")
@@ -163,13 +182,19 @@ def _members(archive: tarfile.TarFile, size: int) -> list[tarfile.TarInfo]:
 
 
 def check_entries(members: Iterable[tarfile.TarInfo]) -> None:
-    """Raises unless each is a plain file or folder inside the archive, with a place of its own."""
-    is_folder = {PurePosixPath(): True}
+    """Raises unless each is a file, a folder or a link inside the archive, with a place of its own."""
+    is_folder, files = {PurePosixPath(): True}, set[str]()
     for member in members:
-        if not (
-            (member.isdir() or (member.isreg() and not member.issparse())) and is_plain_name(member.name)
-        ):
+        if member.issym():
+            is_sound = stays_inside(member.name, member.linkname)
+        elif member.islnk():
+            is_sound = member.linkname in files
+        else:
+            is_sound = member.isdir() or (member.isreg() and not member.issparse())
+        if not (is_sound and is_plain_name(member.name)):
             raise ResultError(f"The entry {quote(member.name)} is not a plain file inside the archive.")
+        if member.isreg():
+            files.add(member.name)
         name, wanted = PurePosixPath(member.name), member.isdir()
         while name not in is_folder:
             is_folder[name] = wanted
@@ -178,6 +203,22 @@ def check_entries(members: Iterable[tarfile.TarInfo]) -> None:
             raise ResultError(f"The archive holds {quote(name)} twice.")
         if len(is_folder) > 2 * MOST_ENTRIES:  # Each name can imply 200 folders.
             raise TooManyError
+
+
+def stays_inside(name: str, target: str) -> bool:
+    """Whether a link's target first climbs, no higher than the top, and then only descends.
+
+    No entry lies under a link, so the climb is through real folders. A `..` after a name could climb from
+    wherever another link leads.
+    """
+    parts = by_name(target)
+    climb = parts.count("..")
+    return (
+        0 < len(os.fsencode(target)) <= _LONGEST_TARGET
+        and climb < len(by_name(name))
+        and is_plain_name("/".join(parts[climb:]))
+        and not target.startswith("/")
+    )
 
 
 def is_plain_name(name: str) -> bool:

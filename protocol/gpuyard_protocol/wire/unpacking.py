@@ -9,27 +9,49 @@ from pathlib import Path, PurePosixPath
 
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.wire.archive import CHUNK, check_entries, file_digest, reading
+
+_LEFT_FREE = 64 * 2**20
+
+
+def check_free_space(folder: Path, needed: int) -> None:
+    if needed > (free := max(shutil.disk_usage(folder).free - _LEFT_FREE, 0)):
+        raise ResultError(
+            f"The files need {format_size(needed)} on the disk of {folder}, which has {format_size(free)}. "
+            "Make room, or fetch to another disk."
+        )
 
 
 def unpack(source: Path, folder: Path) -> None:
     """Writes nothing outside `folder`, and nothing at all if an entry is unsafe or would replace a file."""
     with reading(source) as (archive, members):
         check_entries(members)
-        places = [(member, _place(member, folder)) for member in members]
-        places = [(member, place) for member, place in places if not _is_there(archive, member, place)]
-        _check_room([member for member, _ in places], folder)
+        files = {member.name: member for member in members if member.isreg()}
+        missing = []
+        for member in members:
+            content = files[member.linkname] if member.islnk() else member
+            if not _is_there(archive, content, _place(member, folder)):
+                missing.append(member)
+        _check_room(missing, folder)
         folder.mkdir(parents=True, exist_ok=True)
-        for member, place in places:
-            if member.isdir():
-                place.mkdir(parents=True, exist_ok=True)
-            else:
+        check_free_space(folder, sum(member.size for member in missing if member.isreg()))
+        for member in missing:
+            place = folder / member.name
+            (place if member.isdir() else place.parent).mkdir(parents=True, exist_ok=True)
+            if member.isreg():
                 _write(archive, member, place)
+            elif member.islnk():
+                try:
+                    place.hardlink_to(folder / member.linkname)
+                except OSError:  # Some disks have no hard links.
+                    check_free_space(folder, files[member.linkname].size)
+                    _write(archive, files[member.linkname], place)
+        _make_links([member for member in missing if member.issym()], folder)
 
 
 def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, place: Path) -> None:
     """Under its name only once it is whole, or an interrupted fetch would block the next."""
-    place.parent.mkdir(parents=True, exist_ok=True)
     draft = place.with_name(f".gpuyard-{hashlib.sha256(os.fsencode(place.name)).hexdigest()[:16]}.draft")
     draft.unlink(missing_ok=True)
     try:
@@ -44,15 +66,35 @@ def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, place: Path) -> No
         draft.unlink(missing_ok=True)
 
 
+def _make_links(links: list[tarfile.TarInfo], folder: Path) -> None:
+    """Last, when each folder is there, so that no link takes a folder's place on a disk that ignores case."""
+    made: list[Path] = []
+    try:
+        for link in links:
+            (folder / link.name).symlink_to(link.linkname)
+            made.append(folder / link.name)
+        for link in links:  # One may lead on through a link that the folder had before.
+            _place(link, folder)
+    except BaseException:
+        for place in made:
+            place.unlink()
+        raise
+
+
 def _place(member: tarfile.TarInfo, folder: Path) -> Path:
-    place = folder / member.name
-    if not Path(os.path.realpath(place)).is_relative_to(os.path.realpath(folder)):
-        raise ResultError(f"{quote(member.name)} would be written through a link that leaves {folder}.")
+    place, top = folder / member.name, Path(os.path.realpath(folder))
+    is_inside = Path(os.path.realpath(place)).is_relative_to(top)
+    if member.issym():  # Its `..` must climb the folders that its name says.
+        is_inside &= Path(os.path.realpath(place.parent)) == (top / member.name).parent
+    if not is_inside:
+        raise ResultError(f"{quote(member.name)} would be written through a link that {folder} has.")
     return place
 
 
 def _is_there(archive: tarfile.TarFile, member: tarfile.TarInfo, place: Path) -> bool:
     """The same file again replaces nothing, so a fetch can be repeated."""
+    if member.issym():
+        return place.is_symlink() and place.readlink() == Path(member.linkname)
     content = archive.extractfile(member)
     if content is None or not place.is_file() or place.stat().st_size != member.size:
         return False
