@@ -34,8 +34,7 @@ def list_clusters(
         penalty = currency.format(provider.reader.rules.penalty)
         confirm(f"This locks {currency.format(stake)} as stake. A lost task burns {penalty} of it.", yes)
     _wait_for_funds(provider, len(offers), stake)
-    provider.publish_profile(take_over=take_over)
-    return registering.register(provider, offers, longest)
+    return registering.register(provider, offers, longest, take_over=take_over)
 
 
 def _wait_for_funds(provider: Provider, clusters: int, stake: int) -> None:

@@ -10,13 +10,15 @@ from functools import partial
 
 from filelock import FileLock, Timeout
 
-from gpuyard_protocol.errors import Error, InsufficientFundsError
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import format_duration
 from gpuyard_provider.background import keep_doing
 from gpuyard_provider.fleet.conductor import Conductor
 from gpuyard_provider.gateway.app import create_app
 from gpuyard_provider.gateway.server import serving
 from gpuyard_provider.host.caretaker import Caretaker
+from gpuyard_provider.identity import KeyInUseError, claim_key, lock_host, require_silent_gateway
 from gpuyard_provider.market.heads import Heads
 from gpuyard_provider.market.specs import Specs
 from gpuyard_provider.market.watcher import Watcher
@@ -49,7 +51,10 @@ def run_daemon(provider: Provider) -> None:
     # Each job and each of the gateway's clients holds a few.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with lock, ExitStack() as parts:
+    with lock, lock_host(provider), ExitStack() as parts:
+        require_silent_gateway(provider)
+        claim_key(provider)
+        provider.journal.check()
         _Daemon(provider).run(parts)
 
 
@@ -86,15 +91,12 @@ class _Daemon:
         if config.gateway.public_url:
             records = (provider.journal, provider.state, provider.cache)
             app = create_app(provider.reader.market, *records, config.jobs)
+            app.add_middleware(self._caretaker.reachability.watching)
             parts.enter_context(serving(app, config.gateway.listen, provider.files.certificate))
         parts.enter_context(serving_metrics(config.metrics, self._board))
         parts.enter_context(self._board.recording())
         parts.callback(self._caretaker.leave)
         parts.callback(self._stopping.set)
-        try:
-            provider.publish_profile()
-        except InsufficientFundsError as error:
-            log.warning("The gateway's new address or certificate is not published. %s Then restart.", error)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._count_signal)
         self._caretaker.start(self._stopping)
@@ -124,12 +126,24 @@ class _Daemon:
         """A daemon that dies leaves its clusters open and its tasks to be lost."""
         try:
             return self._reconciler.cycle(stopping=stopping)
+        except KeyInUseError:
+            self._stand_down()
+            raise
         except Error as error:
             self._notices.warn(str(error))
         except Exception:
             log.exception("A cycle met a fault in the daemon.")
         time.sleep(1)
         return False
+
+    def _stand_down(self) -> None:
+        """Our tasks are the other daemon's now, and only in a fleet can it see their containers."""
+        for run in [] if self._conductor else self._provider.journal.open_runs():
+            if run.launched and run.holds_devices:
+                self._provider.journal.give_verdict(run.key, Ending(Reason.PROVIDER_FAILED, "taken_away"))
+                self._provider.journal.change(run.key, signalled=True)
+                with suppress(EngineError):  # With no engine, there is nothing to stop.
+                    self._provider.runtime.stop(run.key, run.phase, 0)
 
     def _count_signal(self, _number: int, _frame: object) -> None:
         self._signals += 1

@@ -1,7 +1,5 @@
 """Everything that can be wrong with a provider, each with how to mend it."""
 
-import hashlib
-import ssl
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -21,6 +19,7 @@ from gpuyard_provider.config import ProviderConfig, ProviderFiles, provider_file
 from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.host import checks
 from gpuyard_provider.host.checks import Finding, examine
+from gpuyard_provider.host.reachability import probe_gateway
 from gpuyard_provider.host.witness import witnesses
 from gpuyard_provider.kube.meters import Meters
 from gpuyard_provider.kube.runtime import KubeRuntime
@@ -49,7 +48,7 @@ def diagnose(config_path: Path | None) -> Iterator[Finding]:
         yield examine("stats", partial(_check_stats, url))
     yield (daemon := examine("daemon", partial(_check_daemon, files.status(config))))
     if daemon.ok and config.gateway.public_url:
-        yield examine("gateway", partial(_check_gateway, files, config.gateway.url))
+        yield examine("gateway", partial(_check_gateway, files, config))
     if key.ok and any(node.ok for node in nodes):
         with Provider(config_path) as provider:
             yield examine("clock", partial(check_clock, provider.reader.node))
@@ -139,17 +138,14 @@ def _check_daemon(status: Path) -> str:
     return "running"
 
 
-def _check_gateway(files: ProviderFiles, url: str) -> str:
-    place = urlsplit(url)
-    try:
-        pem = ssl.get_server_certificate((place.hostname or "", place.port or 443), timeout=10)
-    except (OSError, UnicodeError):
-        raise Error(
-            f"{url} does not answer from here. Open or forward its port, or mend gateway.url. "
-            "If you cannot, set that to `none`."
-        ) from None
-    if hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).hexdigest() != certificate_hash(files.certificate):
-        raise Error(f"Another server answers at {url}. Mend gateway.url, or let TLS pass through your proxy.")
+def _check_gateway(files: ProviderFiles, config: ProviderConfig) -> str:
+    url, place = config.gateway.url, urlsplit(config.gateway.url)
+    if probe_gateway(url) != certificate_hash(files.certificate):
+        # The daemon also knows whether clients have come in.
+        for record in read_status(files.status(config)):
+            if record.kind == "note" and record.fields.get("check") == "gateway":
+                raise Error(record.reason or "")
+        return f"{url} does not answer from here, but did when the daemon or a client last tried it"
     try:
         private = not ip_address(place.hostname or "").is_global
     except ValueError:

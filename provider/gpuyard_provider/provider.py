@@ -11,12 +11,10 @@ from gpuyard_protocol.chain.funds import Funds
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.chain.sender import Sender
-from gpuyard_protocol.errors import Error, NotFoundError
+from gpuyard_protocol.errors import NotFoundError
 from gpuyard_protocol.model.events import Event
-from gpuyard_protocol.model.types import Cluster, ClusterMode, Profile
-from gpuyard_protocol.wire.sealing import encryption_key
+from gpuyard_protocol.model.types import Cluster, ClusterMode
 from gpuyard_provider.config import provider_files
-from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.host.checks import GWEI, check_gas
 from gpuyard_provider.host.machine import Machine
 from gpuyard_provider.journal import Journal
@@ -75,24 +73,6 @@ class Provider:
         for start in range(0, len(calls), _BATCH):
             events += self.sender.transact(self.calls.batch(calls[start : start + _BATCH])).events
         return events
-
-    def publish_profile(self, *, take_over: bool = False) -> None:
-        """Refuses a key that another machine serves, as both would run each of its tasks."""
-        keys = certificate_hash(self.files.certificate), encryption_key(self.account)
-        ours = Profile(self.config.gateway.public_url, *keys)
-        published, mark = self.reader.profile(self.address), self.state / "published"
-        if (
-            published
-            and published.certificate_hash != ours.certificate_hash
-            and not (mark.exists() or take_over)
-        ):
-            raise Error(
-                f"The key of {self.address} serves another machine. "
-                "Each needs its own.\nIf that machine is gone, run `gpuyard provider register --take-over`."
-            )
-        mark.touch()
-        if published != ours:
-            self.sender.transact(self.calls.set_profile(ours))
 
     def __enter__(self) -> "Provider":
         return self

@@ -1,16 +1,28 @@
 """One cycle of the daemon: observe, plan, act."""
 
 import time
+from contextlib import suppress
 
 from gpuyard_protocol.errors import ChainError, Error, NotFoundError
 from gpuyard_protocol.model.events import Event, TaskEnded, TaskRetried
-from gpuyard_protocol.model.types import Task
+from gpuyard_protocol.model.types import Block, Task
+from gpuyard_provider.identity import require_key
 from gpuyard_provider.market.dispatcher import Dispatcher
 from gpuyard_provider.market.scout import Scout
 from gpuyard_provider.market.watcher import Watcher
 from gpuyard_provider.notices import Notices
 from gpuyard_provider.plan import plan
-from gpuyard_provider.plan.actions import Action, ChainAction, LocalAction, Move, StayPaused, Stop
+from gpuyard_provider.plan.actions import (
+    Action,
+    Begin,
+    ChainAction,
+    Claim,
+    LocalAction,
+    Move,
+    SetMode,
+    StayPaused,
+    Stop,
+)
 from gpuyard_provider.plan.clusters import seek_work, seeking_work
 from gpuyard_provider.plan.observation import Observation
 from gpuyard_provider.provider import Provider
@@ -35,15 +47,14 @@ class Reconciler:
     ) -> None:
         self.dispatcher = Dispatcher(provider.sender, provider.calls, notices)
         self.settled_at: int | None = None
+        self._key_checked_at: Block | None = None
         self._provider = provider
         self._shop = shop
         self._watcher = watcher
         self._crew = crew
         self._warden = warden
         self._notices = notices
-        self._scout = Scout(
-            provider.reader, provider.address, shop.jobs, None if shop.has_gateway else shop.specs.has_bucket
-        )
+        self._scout = Scout(provider.reader, provider.address, shop.jobs)
         self.seen = self._observe(stopping=False)[0]
         shop.journal.doubt_recent_pay()
 
@@ -55,6 +66,7 @@ class Reconciler:
             self._notices.warn(str(error))  # Limits and clean-up go on by the last state that we read.
         self.seen, moves = self._observe(stopping)
         actions = [*plan(self.seen), *(() if stopping else moves)]
+        self._require_key(actions)
         for action in actions:
             if isinstance(action, LocalAction):
                 try:
@@ -67,10 +79,22 @@ class Reconciler:
             return False
         self._send(actions)
         if not stopping and self.dispatcher.is_ready(self._watcher.head.number):
-            self._send(self._look_for_work())  # Last, as work in hand must not wait for it.
+            work = self._look_for_work()  # Last, as work in hand must not wait for it.
+            self._require_key(work)
+            self._send(work)
         if settled := all(isinstance(action, StayPaused) for action in actions):
             self.settled_at = self._watcher.head.number
         return settled
+
+    def _require_key(self, actions: list[Action]) -> None:
+        """Raises if another daemon has taken the key over. The self-check would see that too late."""
+        if self._shop.caretaker.superseded:
+            raise self._shop.caretaker.superseded
+        is_acting = any(isinstance(action, Begin | SetMode | Claim) for action in actions)
+        if is_acting and not self._watcher.blind and self._key_checked_at != self._watcher.head:
+            with suppress(ChainError, NotFoundError):  # Work in hand does not wait for the node.
+                require_key(self._provider)
+                self._key_checked_at = self._watcher.head
 
     def _follow_chain(self) -> None:
         held = {task.index: task for task in self._watcher.holdings.tasks.values()}
@@ -100,6 +124,8 @@ class Reconciler:
                 self._watcher.heads.hurry()
 
     def _look_for_work(self) -> list[Action]:
+        needs_bucket = not self.seen.has_gateway or self.seen.gateway_unreachable
+        self._scout.restrict(self._shop.specs.has_bucket if needs_bucket else None)
         try:
             leads = self._scout.leads(seeking_work(self.seen), self._watcher.head.number, self._watcher.now())
         except (ChainError, NotFoundError) as error:
@@ -134,6 +160,7 @@ class Reconciler:
             jobs=config.jobs,
             shapes=config.machine.shapes,
             has_gateway=self._shop.has_gateway,
+            gateway_unreachable=caretaker.reachability.is_unreachable,
             working=working,
             in_engine=frozenset(self._crew.in_engine),
             halts=self._warden.halts,

@@ -7,6 +7,7 @@ from gpuyard_protocol.errors import InputError, InsufficientFundsError
 from gpuyard_protocol.model.events import RegisterCluster
 from gpuyard_protocol.model.gpus import format_gpu, gpu_name, parse_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
+from gpuyard_provider.identity import claim_key, publish_profile
 from gpuyard_provider.provider import Provider
 
 
@@ -55,9 +56,12 @@ def require_funds(provider: Provider, new_clusters: int, stake: int) -> None:
     )
 
 
-def register(provider: Provider, offers: Sequence[tuple[GpuClass, int]], longest_task: int) -> list[Cluster]:
+def register(
+    provider: Provider, offers: Sequence[tuple[GpuClass, int]], longest_task: int, *, take_over: bool = False
+) -> list[Cluster]:
     """Lists them paused. The daemon opens them, so none gets a task while nobody is there to run it."""
-    provider.publish_profile()
+    claim_key(provider, take_over=take_over)
+    publish_profile(provider)
     provider.funds.top_up(stake_to_lock(provider, len(offers)))
     calls = [
         provider.calls.list_cluster(shape, price, longest_task, open_now=False) for shape, price in offers

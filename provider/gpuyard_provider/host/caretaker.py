@@ -1,5 +1,6 @@
 """Looks after the machine while the daemon runs: its checks, its owner's load, and its disk."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from gpuyard_protocol.errors import Error
+from gpuyard_protocol.errors import Error, InsufficientFundsError
 from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.background import keep_doing
 from gpuyard_provider.fleet.snapshot import hosts_of
@@ -19,11 +20,15 @@ from gpuyard_provider.host.eviction import evict_expired, evict_for_room, evict_
 from gpuyard_provider.host.gpu_meter import SAMPLE_SECONDS, GpuMeter
 from gpuyard_provider.host.health import Check, Health
 from gpuyard_provider.host.load import LoadMeter
+from gpuyard_provider.host.reachability import Reachability
 from gpuyard_provider.host.witness import Witness, witnesses
+from gpuyard_provider.identity import KeyInUseError, publish_profile
 from gpuyard_provider.market.watcher import Watcher
 from gpuyard_provider.provider import Provider
 from gpuyard_provider.runs import Run
 from gpuyard_provider.runtime.interface import Engine, EngineError
+
+log = logging.getLogger(__name__)
 
 
 class Caretaker:
@@ -44,6 +49,9 @@ class Caretaker:
         self.gpu_meter = GpuMeter(machine, provider.journal)
         self._ballast = Ballast(provider.state)
         self._surveyed: set[str] = set()
+        self.superseded: KeyInUseError | None = None
+        url = provider.config.gateway.public_url
+        self.reachability = Reachability(url, provider.files.certificate, provider.state, self._note_gateway)
         chain_id = provider.reader.node.chain_id
         self.health = Health(
             [
@@ -51,6 +59,9 @@ class Caretaker:
                 Check("network", self._runtime.guard_network, 5),
                 Check("disk", lambda: checks.check_disk(self._folders(), self._least_free), 2),
                 Check("gas", self._check_gas, 300),
+                Check("profile", self._check_profile, 60),
+                # The plan decides what a gateway that cannot be reached leaves to take.
+                *([Check("gateway", self.reachability.check, 60, set())] if url else []),
                 Check("clock", lambda: checks.check_clock(chain_id, watcher.clock.skew), 10),
                 # A cluster with no device behind it is paused anyway, and the others can go on.
                 Check("hosts", lambda: checks.check_hosts(provider.machine, ()), 5, set())
@@ -75,10 +86,12 @@ class Caretaker:
     def leave(self) -> None:
         """Takes away what only running jobs need, if there are none."""
         if all(run.ending for run in self._provider.journal.open_runs()):
-            with suppress(Error):
+            try:
                 for key in self._runtime.runs():
                     self._runtime.remove(key)
                 self._runtime.release()
+            except Error as error:
+                log.warning("Containers or firewall rules may be left until the next start. %s", error)
 
     def take_survey(self) -> set[str]:
         """The runs that have been seen in the engine since the last call."""
@@ -98,6 +111,11 @@ class Caretaker:
 
     def engine_is_stopping(self) -> bool:
         return not self.engine.keeps_containers and not self._runtime.answers()
+
+    def gateway_missed_clients(self, since: float) -> bool:
+        """Whether the gateway may be why a client has not been heard since then."""
+        self.reachability.doubt(since)
+        return not self.health.look("gateway")
 
     def has_lost_gpus(self, run: Run) -> bool:
         return any(
@@ -130,6 +148,19 @@ class Caretaker:
     def _check_engine(self) -> str:
         self.engine = self._runtime.check()
         return self.engine.name
+
+    def _note_gateway(self) -> None:
+        self.health.look_soon("gateway")
+        self._changed()
+
+    def _check_profile(self) -> str:
+        try:
+            return publish_profile(self._provider)
+        except KeyInUseError as error:
+            self.superseded = error
+            raise
+        except InsufficientFundsError as error:
+            raise Error(f"The gateway's address and keys are not published yet. {error}") from None
 
     def _check_gas(self) -> str:
         # Once short it needs more, or a wobbling price would pause and open the clusters by turns.

@@ -1,5 +1,6 @@
 """The machine's self-checks. Each says what it found, or raises an error that says how to mend it."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from gpuyard_protocol.model.units import format_duration, format_size
 from gpuyard_provider.fleet.snapshot import Host
 from gpuyard_provider.host.disks import free_space
 from gpuyard_provider.host.machine import Machine
+
+log = logging.getLogger(__name__)
 
 GWEI = 10**9
 MOST_SKEW = 120
@@ -35,6 +38,9 @@ def examine(name: str, check: Callable[[], str], unrelated: tuple[type[Error], .
         raise
     except Error as error:
         return Finding(name, False, " ".join(str(error).split()))
+    except Exception as error:
+        log.exception("The %s check met a fault.", name)
+        return Finding(name, False, f"The {name} check cannot run: {' '.join(repr(error).split())[:200]}.")
 
 
 def check_devices(machine: Machine) -> str:

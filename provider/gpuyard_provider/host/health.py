@@ -17,11 +17,12 @@ log = logging.getLogger(__name__)
 _SICK_SECONDS = 3
 _SHORTEST_GAP = 5
 FIRST_FINDING_SECONDS = 30
+CHECK_TIMEOUT = 900
 
 
 @dataclass
 class Check:
-    """A failure pauses the clusters of `models`, or with None all. An `unrelated` error is no failure."""
+    """A failure pauses the clusters of `models`, or all. An `unrelated` error is one only if it lasts."""
 
     name: str
     look: Callable[[], str]
@@ -30,13 +31,21 @@ class Check:
     unrelated: tuple[type[Error], ...] = (RpcUnavailableError, EngineError)
     finding: Finding | None = None
     wanted: threading.Event = field(default_factory=threading.Event)
+    undecided_since: float | None = None  # Since when it has run, or been tried, with no finding.
+
+    @property
+    def standing_finding(self) -> Finding | None:
+        """A pass does not outlive a turn that hangs."""
+        since, found = self.undecided_since, self.finding
+        if found and found.ok and since is not None and time.monotonic() - since > CHECK_TIMEOUT:
+            return Finding(self.name, False, f"The {self.name} check hangs. Restart the daemon, or the host.")
+        return found
 
 
 class Health:
     def __init__(self, checks: list[Check], changed: Callable[[], None]) -> None:
         self._checks = {check.name: check for check in checks}
         self._changed = changed
-        self._began = time.monotonic()
 
     def start(self, stopping: threading.Event) -> None:
         for check in self._checks.values():
@@ -44,7 +53,7 @@ class Health:
 
     @property
     def findings(self) -> list[Finding]:
-        return [check.finding for check in self._checks.values() if check.finding]
+        return [found for check in self._checks.values() if (found := check.standing_finding)]
 
     @property
     def examined(self) -> bool:
@@ -53,9 +62,9 @@ class Health:
     def troubles(self) -> dict[int | None, str]:
         """By the model that each concerns, with None for all."""
         return {
-            model: check.finding.detail
+            model: found.detail
             for check in reversed(self._checks.values())
-            if check.finding and not check.finding.ok
+            if (found := check.standing_finding) and not found.ok
             for model in ([None] if check.models is None else list[int | None](check.models))
         }
 
@@ -69,14 +78,16 @@ class Health:
     def look(self, name: str) -> bool:
         """Runs the check now, and returns whether it passes."""
         check = self._checks[name]
-        # No cluster opens until each check has passed once, so one that never does must say why.
-        is_overdue = time.monotonic() - self._began >= FIRST_FINDING_SECONDS and check.finding is None
+        if (since := check.undecided_since) is None:
+            check.undecided_since = since = time.monotonic()
+        # One that cannot run must neither keep its last pass, nor keep clusters paused with no word.
+        is_overdue = time.monotonic() - since >= FIRST_FINDING_SECONDS
         try:
             finding = examine(name, check.look, () if is_overdue else check.unrelated)
         except check.unrelated:
             check.wanted.set()
             return True
-        before, check.finding = check.finding, finding
+        before, check.finding, check.undecided_since = check.finding, finding, None
         if not finding.ok:
             check.wanted.set()
         if before is None or before.ok != finding.ok:
@@ -90,12 +101,7 @@ class Health:
     def _repeat(self, check: Check, stopping: threading.Event) -> None:
         while not stopping.is_set():
             check.wanted.clear()
-            try:
-                well = self.look(check.name)
-            except Exception:
-                log.exception("The %s check met a fault in the daemon.", check.name)
-                well = True
-            if well:
+            if self.look(check.name):
                 time.sleep(min(_SHORTEST_GAP, check.every))
                 check.wanted.wait(max(check.every - _SHORTEST_GAP, 0))
             else:

@@ -17,16 +17,20 @@ _RELOAD_SECONDS = 120
 
 
 class Scout:
-    def __init__(
-        self, reader: Reader, provider: str, jobs: JobsConfig, only_if: Callable[[Task], bool] | None = None
-    ) -> None:
-        def wanted(task: Task) -> bool:
-            return not refusal(task, jobs) and (only_if is None or only_if(task))
-
-        self._claims = ClaimFinder(reader, wanted if only_if or is_choosy(jobs) else None)
+    def __init__(self, reader: Reader, provider: str, jobs: JobsConfig) -> None:
+        self._reader = reader
+        self._jobs = jobs
+        self._only_if: Callable[[Task], bool] | None = None
+        self._claims = self._claim_finder()
         self._expiries = ExpiryFinder(reader, provider)
         self._postponed: dict[int, float] = {}
         self._reload_at: float | None = None
+
+    def restrict(self, only_if: Callable[[Task], bool] | None) -> None:
+        """From now on, only such tasks are claimed."""
+        if only_if != self._only_if:
+            self._only_if = only_if
+            self._claims = self._claim_finder()
 
     def note(self, events: Sequence[Event] | None) -> None:
         """None means that events were lost."""
@@ -46,3 +50,11 @@ class Scout:
         self._postponed = {task: end for task, end in self._postponed.items() if end > time.monotonic()}
         claimable = self._claims.find(clusters, block, skip=self._postponed)
         return Leads(claimable, self._expiries.find(clusters, block, now))
+
+    def _claim_finder(self) -> ClaimFinder:
+        jobs, only_if = self._jobs, self._only_if
+
+        def wanted(task: Task) -> bool:
+            return not refusal(task, jobs) and (only_if is None or only_if(task))
+
+        return ClaimFinder(self._reader, wanted if only_if or is_choosy(jobs) else None)

@@ -11,6 +11,7 @@ from gpuyard_provider.plan.observation import Leads, Observation
 
 SHARES_GPUS = "it shares its GPUs with other shapes, and claims what fits"
 NO_GATEWAY = "the machine has no gateway, and claims only tasks with a bucket"
+UNREACHABLE = "the gateway cannot be reached, so it claims only tasks with a bucket"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def standings(seen: Observation) -> Iterator[Standing]:
     present = Counter(device.gpu_id for device in seen.devices)
     shared = shared_models(seen.holdings.clusters, seen.shapes)
     unassigned, balance = present.copy(), seen.holdings.balance
+    needs_bucket = NO_GATEWAY if not seen.has_gateway else UNREACHABLE if seen.gateway_unreachable else None
     for cluster in seen.holdings.clusters:
         model, size = cluster.gpu_class.gpu_id, cluster.gpu_class.size
         shares = model in shared
@@ -54,7 +56,7 @@ def standings(seen: Observation) -> Iterator[Standing]:
                 held = "a penalty has left it short of stake. `gpuyard provider register` makes that good"
             else:
                 balance -= lacking
-        yield Standing(cluster, held, NO_GATEWAY if not seen.has_gateway else SHARES_GPUS if shares else None)
+        yield Standing(cluster, held, needs_bucket or (SHARES_GPUS if shares else None))
 
 
 def _hold(cluster: Cluster, seen: Observation) -> str | None:

@@ -44,6 +44,7 @@ class Observation:
     shapes: tuple[int, ...] = ()  # The sizes in which the same GPUs are on offer.
     no_room: Mapping[int, str] | None = None  # In a fleet: why a cluster's next task would find no hosts.
     has_gateway: bool = True
+    gateway_unreachable: bool = False
     working: frozenset[str] = frozenset()  # Runs that a thread is working on, or removing.
     in_engine: frozenset[str] = frozenset()
     halts: Mapping[str, Ending] = field(default_factory=dict)  # Runs that broke a limit or lost their GPUs.

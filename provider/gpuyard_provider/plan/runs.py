@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuyard_protocol.model.types import Cluster, Ending, Reason, Task
+from gpuyard_protocol.model.types import Cluster, Ending, Reason, Status, Task
 from gpuyard_provider.plan.actions import Action, Begin, Close, Remove, Resume, Stop
 from gpuyard_provider.plan.observation import Observation
 from gpuyard_provider.policy import refusal
@@ -79,6 +79,8 @@ def begin_runs(seen: Observation) -> Iterator[Begin]:
 
 def _reason_to_refuse(task: Task, cluster: Cluster, seen: Observation) -> Ending | None:
     """A provider that declines never gets the job again, so a passing reason hands it back."""
+    if task.status is not Status.SCHEDULING:  # A journal that is gone began it, and it must not run twice.
+        return Ending(Reason.PROVIDER_FAILED, "run_lost")
     if cause := refusal(task, seen.jobs):
         return Ending(Reason.DECLINED, cause)
     if cluster.gpu_class.gpu_id in seen.troubles:

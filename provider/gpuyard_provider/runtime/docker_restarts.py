@@ -1,7 +1,7 @@
-"""Whether Docker has restarted under a container. Under systemd its socket outlives it, and no call fails."""
+"""Whether Docker has restarted under a container. Under systemd its socket outlives it, so no call fails."""
 
 import json
-import time
+from datetime import datetime
 
 from gpuyard_provider.runtime.docker_client import DockerClient, streamed
 
@@ -10,15 +10,20 @@ _KEPT_EVENTS = 256
 
 
 def has_restarted(engine: DockerClient, container: str) -> bool | None:
-    """Whether the engine that answers now is not the one that started it. None if its events cannot tell."""
-    if _count_events(engine, container=[container], event=["start"]):
+    """For one that has exited: whether another engine started it. None if the events cannot tell."""
+    with engine() as api:
+        exited_at = api.inspect_container(container)["State"]["FinishedAt"]
+    if _count_events(engine, exited_at, container=[container], event=["start"]):
         return False
-    if _count_events(engine) < _KEPT_EVENTS:
-        return True
-    return False if _count_events(engine, container=[container], event=["die"]) else None
+    now = engine.info()["SystemTime"]
+    if _count_events(engine, now) < _KEPT_EVENTS:
+        return not _count_events(engine, now, container=[container], event=["start"])
+    return False if _count_events(engine, now, container=[container], event=["die"]) else None
 
 
-def _count_events(engine: DockerClient, **filters: list[str]) -> int:
-    query = {"since": "1", "until": f"{time.time():.9f}", "filters": json.dumps(filters)}
+def _count_events(engine: DockerClient, until: str, **filters: list[str]) -> int:
+    """`until` is by the engine's own clock, as it would hold back its answer until then."""
+    moment = max(datetime.fromisoformat(until).timestamp(), 2)
+    query = {"since": "1", "until": f"{moment:.6f}", "filters": json.dumps(filters)}
     with engine() as api, streamed(api, "events", query) as events:
         return len(events.content.splitlines())

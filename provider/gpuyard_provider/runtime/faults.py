@@ -15,7 +15,10 @@ _PULL_FAULTS = [
     (r"access denied|unauthorized|denied:|no basic auth|authentication required", _JOB, "image_not_found"),
 ]
 _MACHINES_FAULT = re.compile(
-    r"nvidia-container|device driver|no space left|cannot allocate memory|cgroup", re.I
+    r"nvidia-container|device driver|no space left|cannot allocate memory|cgroup|"
+    # A CDI spec names a node, a hook or a library that a driver's upgrade has taken away.
+    r"CDI devices|hook #[0-9]|fulfil mount request",
+    re.I,
 )
 _JOBS_FAULT = re.compile(
     r"no command|no such file|not found in \$PATH|unable to find (user|group)|no matching entries|"
@@ -43,7 +46,7 @@ def start_failure(message: str) -> RunError:
         )
     # The image chose what follows these words.
     judged = re.sub(r"(unable to find (?:user|group)|chdir to cwd).*", r"\1", message)
-    if _JOBS_FAULT.search(judged) and not _MACHINES_FAULT.search(judged):
+    if _JOBS_FAULT.search(judged) and not _MACHINES_FAULT.search(judged.partition(" exec: ")[0]):
         return RunError(Reason.JOB_FAILED, "cannot_start", f"the container cannot start: {message}")
     return RunError(
         Reason.PROVIDER_FAILED, "engine_failed", f"the engine cannot start the container: {message}"

@@ -44,6 +44,28 @@ def check_fit(shop: Workshop, run: Run, brief: Brief) -> None:
             raise RunError(Reason.DECLINED, f"too_little_{what}", message)
     if not (shop.has_gateway or brief.sealed.manifest_url):
         raise RunError(Reason.DECLINED, "needs_bucket", "this provider has no gateway, and the job no bucket")
+    if shop.caretaker.reachability.is_unreachable and not brief.sealed.manifest_url:
+        raise gateway_unreachable()
+
+
+def gateway_unreachable() -> RunError:
+    """Not a decline, after which the job could never come back here."""
+    message = "the provider's gateway cannot be reached, and the job has no bucket"
+    return RunError(Reason.PROVIDER_FAILED, "gateway_unreachable", message)
+
+
+def blame_inputs(shop: Workshop, run: Run, brief: Brief, error: RunError) -> RunError:
+    """A client that cannot reach the gateway does not pay for the wait."""
+    awaited = not brief.sealed.manifest_url and not all(
+        shop.cache.has(run.client, one.digest) for one in brief.spec.uploads
+    )
+    if (
+        awaited
+        and error.ending.cause == "input_missing"
+        and shop.caretaker.gateway_missed_clients(run.began_at)
+    ):
+        return gateway_unreachable()
+    return error
 
 
 def bring_images(shop: Workshop, run: Run, brief: Brief, files: RunFiles, stopping: threading.Event) -> None:

@@ -19,12 +19,12 @@ from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Phase, Run, RunError
 from gpuyard_provider.runtime.interface import EngineError, EngineHangsError, Exit
 from gpuyard_provider.transfer.inputs import gather_inputs
-from gpuyard_provider.work.blame import blame_machine, blame_start
+from gpuyard_provider.work.blame import blame_start
 from gpuyard_provider.work.brief import Brief
 from gpuyard_provider.work.keeper import Keeper
 from gpuyard_provider.work.mover import LOSSES, Mover
 from gpuyard_provider.work.output import copy_output
-from gpuyard_provider.work.preparing import bring_images, check_fit
+from gpuyard_provider.work.preparing import blame_inputs, bring_images, check_fit
 from gpuyard_provider.work.steps import step_of
 from gpuyard_provider.work.verdicts import STOPPED_AT_ONCE, describe, judge
 from gpuyard_provider.work.workshop import Workshop
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 OUTAGE_PATIENCE = 120
 _WORKED_SECONDS = 10
+_MAX_SLOW_FAILURES = 3
 _KILLED = (137, 143, 255)
 _LOG_TAIL = 2048
 
@@ -46,7 +47,8 @@ class Worker:
         self._key = key
         self._files = RunFiles.of(shop.state, key)
         self._stopping = threading.Event()
-        self._lost_engine = False
+        self._killed_unseen = False  # The container was found killed, after a time with no engine or daemon.
+        self._found_running = self._is_retrying = False
         self._exited: Phase | None = None
         self._opened: tuple[Brief, Keeper] | None = None
         self._copies: dict[tuple[Phase, int], Future[None]] = {}
@@ -112,16 +114,17 @@ class Worker:
         return False
 
     def _through_outages(self, step: Callable[[], None]) -> None:
-        failing_since = None
+        """A try that worked for a while ends an outage: always while the job runs, and else a few times."""
+        failing_since, slow_failures = None, 0
         while True:
-            began = time.monotonic()
+            began, self._found_running, self._is_retrying = time.monotonic(), False, failing_since is not None
             try:
                 return step()
             except (EngineError, ChainError, NotFoundError) as error:
                 engine, now = isinstance(error, EngineError), time.monotonic()
-                self._lost_engine |= engine
                 worked = engine and now - began > _WORKED_SECONDS and not isinstance(error, EngineHangsError)
-                if failing_since is None or worked:
+                slow_failures += worked and not self._found_running
+                if failing_since is None or (worked and slow_failures < _MAX_SLOW_FAILURES):
                     failing_since = now
                     log.warning("Task %d waits: %s", self._run.task, error, extra={"task": self._run.task})
                 if not engine and self._stopping.is_set():
@@ -157,10 +160,12 @@ class Worker:
                 self._key, spec=brief.encoded.decode(), uploads=tuple(brief.spec.uploads)
             )
             bring_images(self._shop, run, brief, self._files, self._stopping)
-            gather_inputs(self._shop, run, brief, self._stopping)
+            try:
+                gather_inputs(self._shop, run, brief, self._stopping)
+            except RunError as error:
+                raise blame_inputs(self._shop, run, brief, error) from None
             if self._mover:
                 self._mover.ask_for_hosts(brief.spec)
-            self._lost_engine = False
 
     def _run_phase(self) -> None:
         """In a fleet, that may take a container on one host after another."""
@@ -206,8 +211,9 @@ class Worker:
                 if not (run := self._create(run)).launched:
                     return
                 self._runtime.start(run.key, run.phase)
+                self._found_running = True
         except RunError as error:
-            raise blame_start(error, run, self._shop.caretaker, lost_engine=self._lost_engine) from None
+            raise blame_start(error, run, self._shop.caretaker, lost_engine=self._is_retrying) from None
         self._shop.running_since[run.key] = time.time()
         try:
             with self._open()[1].saving_checkpoints() if run.phase is Phase.TRAIN else nullcontext():
@@ -223,7 +229,7 @@ class Worker:
     def _create(self, run: Run) -> Run:
         step = step_of(run, self._open()[0], self._shop.machine, self._files)
         self._runtime.create(replace(step, is_abandoned=self._must_stop))
-        self._lost_engine = False
+        self._killed_unseen = False
         if self._mover and self._must_stop():
             self._mover.conductor.runtime.vacate(run.key)
             return run
@@ -236,23 +242,37 @@ class Worker:
             raise RunError(Reason.PROVIDER_FAILED, "container_lost", f"the {run.phase} container is gone")
         if self._mover:  # A pod's start is safe to repeat, and its exit is its own whatever became of us.
             self._runtime.start(run.key, run.phase)
-            return
-        if unseen := self._runtime.exit(run.key, run.phase):
+        unseen = self._runtime.exit(run.key, run.phase)
+        self._found_running = unseen is None
+        if unseen and not self._mover:
             if not unseen.started:  # An engine that crashes can forget a start, so it may have run.
                 raise RunError(
                     Reason.PROVIDER_FAILED, "start_interrupted", "the container's start was cut off"
                 )
             # After a restart its exit code may be a program's answer to SIGTERM, or made up by the engine.
-            if run.epoch and run.epoch != self._runtime.check().epoch:
+            if self._has_new_epoch(run):
                 raise RunError(Reason.PROVIDER_FAILED, "engine_restarted", "the host or its engine restarted")
-            self._lost_engine |= unseen.code in _KILLED and not unseen.out_of_memory
+            self._killed_unseen = unseen.code in _KILLED and not unseen.out_of_memory
+
+    def _has_new_epoch(self, run: Run) -> bool:
+        return bool(run.epoch) and run.epoch != self._runtime.check().epoch
+
+    def _engine_stopped_it(self, run: Run) -> bool:
+        """An engine that goes down stops its containers, and a program may answer that by exiting with 0."""
+        if self._killed_unseen or self._shop.caretaker.engine_is_stopping():
+            return True
+        if self._shop.caretaker.engine.keeps_containers:
+            return False
+        restarted = self._runtime.has_restarted(run.key, run.phase)
+        return self._has_new_epoch(run) if restarted is None else restarted
 
     def _judge(self, run: Run, outcome: Exit) -> Ending | None:
         if self._run.signalled:
             return None
-        lost_engine = self._lost_engine and not self._mover  # Pods go on without the API server.
-        if ending := blame_machine(outcome, run, self._shop.caretaker, lost_engine=lost_engine):
-            return ending
+        if self._engine_stopped_it(run):
+            return Ending(Reason.PROVIDER_FAILED, "engine_restarted", outcome.code)
+        if outcome.code and (cause := self._shop.caretaker.fault_behind(run)):
+            return Ending(Reason.PROVIDER_FAILED, cause, outcome.code)
         return judge(run.phase, outcome, self._files.log_tail(_LOG_TAIL) if outcome.code else b"")
 
     def _follow(self, run: Run) -> Exit:
