@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuyard._inputs.include import check_pattern
 from gpuyard._secrets import Vault
 from gpuyard._settings import Settings, about
 from gpuyard_protocol.errors import InputError
@@ -70,7 +71,9 @@ def sources_of(settings: Settings) -> Sources:
     with about("data"):
         data = _data(place) if (place := settings.place("data")) else None
     bucket = settings.text("bucket", parse_bucket_path)
-    env_path, include = absolute(env_file) if env_file else None, tuple(settings.several("include"))
+    with about("include"):
+        include = tuple(map(check_pattern, settings.several("include")))
+    env_path = absolute(env_file) if env_file else None
     return Sources(workdir, data, bucket, secrets, logins, env_path, include)
 
 
@@ -86,7 +89,9 @@ def _folder(place: str) -> Path:
 
 def _data(place: str) -> Path | BucketPath | str:
     if "://" not in place:
-        return absolute(place) if os.path.isfile(absolute(place)) else _folder(place)  # noqa: PTH113
+        # A link keeps its own name: one in Hugging Face's cache leads to a file that is named by its hash.
+        folder, name = os.path.split(place)
+        return absolute(folder) / name if os.path.isfile(absolute(place)) else _folder(place)  # noqa: PTH113
     if place.lower().startswith("s3://"):
         return parse_bucket_path(place)
     if not place.lower().startswith("http"):

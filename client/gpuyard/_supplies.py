@@ -1,10 +1,9 @@
 """What jobs need from outside, made ready once however many share it: images' digests, code and data."""
 
-import hashlib
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,9 @@ from pathlib import Path
 import httpx
 
 from gpuyard._channel import NothingThereError
-from gpuyard._folders import code_files, data_files, pack_files
+from gpuyard._inputs.packing import check_selection, pack
+from gpuyard._inputs.selection import Selection, select_code, select_data
+from gpuyard._inputs.url import file_at
 from gpuyard._request import Need
 from gpuyard._session import Session
 from gpuyard._settings import about
@@ -21,21 +22,22 @@ from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.images import Image, parse_image
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.config import redact_url
 from gpuyard_protocol.wire import archive
 from gpuyard_protocol.wire.bucket import URL_SECONDS, ListedFile
-from gpuyard_protocol.wire.redirects import open_following
 from gpuyard_protocol.wire.registry import RegistryDownError, Repository
 
 _FRESH_SECONDS = 3600  # A listing's URLs expire, and a sweep may submit for days.
+_SETTINGS = {"code": "workdir", "data": "data"}
 
 
 class Supplies:
-    """`images` and `archives` may be filled beforehand, to use what an earlier run used."""
+    """To use what an earlier run used, fill `images`, and `fixed` with its archives by label."""
 
     def __init__(self, session: Session) -> None:
         self.images: dict[str, str] = {}
-        self.archives: dict[str, Input] = {}
+        self.fixed: dict[str, Input] = {}
+        self._archives: dict[Hashable, Input] = {}
+        self._selections: dict[Hashable, Selection] = {}
         self._session = session
         self._holder = f"new-{secrets.token_hex(8)}"
         self._remote: dict[BucketPath | str, Input] = {}
@@ -52,12 +54,17 @@ class Supplies:
             data_image = self.pinned(need.data_image, sources)
         with about("bucket"):
             self._check_bucket(sources.bucket)
-        with about("workdir"):
-            code = self._code(sources)
         with about("data"):
-            data = self._data(sources)
-        spec = need.spec.model_copy(update={"code": code, "data": data})
+            data = self._remote_data(sources.data)
+        if data and sources.private_url:
+            data = data.model_copy(update={"url": None})
+        spec = need.spec.model_copy(update={"code": None, "data": data} | self._local(sources))
         return replace(need, train_image=train_image, data_image=data_image, spec=spec)
+
+    def selections(self, sources: Sources) -> dict[str, Selection]:
+        """What `supplied` chose from local folders, by label."""
+        origins = _origins(sources).items()
+        return {label: self._selections[one] for label, one in origins if one in self._selections}
 
     def pinned(self, name: str, sources: Sources) -> str:
         """One that has a digest is taken as it is, so it serves where only providers reach the registry."""
@@ -101,45 +108,53 @@ class Supplies:
                 raise InputError(f"There is no bucket {place.bucket}.") from None
             self._checked.add(place.bucket)
 
-    def _code(self, sources: Sources) -> Input | None:
-        if (folder := sources.workdir) is None:
-            return None
-        without = [one for one in (sources.env_file, sources.data) if isinstance(one, Path)]
-        return self._packed("code", str([folder, *without]), lambda: code_files(folder, without))
+    def _local(self, sources: Sources) -> dict[str, Input]:
+        """By label: the workdir as `code`, and local `data`."""
+        if self.fixed:
+            return self.fixed
+        origins = _origins(sources)
+        for label, origin in origins.items():
+            if origin not in self._selections:
+                with about(_SETTINGS[label]), _naming_the_file():
+                    self._selections[origin] = _select(label, sources)
+        used = {one for chosen in self.selections(sources).values() for one in chosen.used_patterns}
+        with about("include"):
+            for pattern in (one for one in sources.include if one not in used and one[0] != "!"):
+                raise InputError(
+                    f"`include` has {quote(pattern)}, which matches nothing in the workdir or in a data "
+                    "folder. A pattern starts from that folder."
+                )
+        for label, origin in origins.items():
+            if origin not in self._archives:
+                with about(_SETTINGS[label]):
+                    self._archives[origin] = self._packed(label, self._selections[origin])
+        return {label: self._archives[origin] for label, origin in origins.items()}
 
-    def _data(self, sources: Sources) -> Input | None:
-        if (place := sources.data) is None:
+    def _remote_data(self, place: Path | BucketPath | str | None) -> Input | None:
+        if place is None or isinstance(place, Path):
             return None
-        if isinstance(place, Path):
-            return self._packed("data", str(place), lambda: data_files(place, sources.env_file))
         is_stale = (
             isinstance(place, BucketPath) and time.time() - self._read_at.get(place, 0) > _FRESH_SECONDS
         )
         if place not in self._remote or is_stale:
             self._read_at[place] = time.time()
-            self._remote[place] = self._file_at(place) if isinstance(place, str) else self._listing(place)
-        return self._remote[place].model_copy(update={"url": None} if sources.private_url else {})
+            self._remote[place] = (
+                file_at(self._http, place) if isinstance(place, str) else self._listing(place)
+            )
+        return self._remote[place]
 
-    def _packed(self, label: str, origin: str, list_files: Callable[[], dict[str, Path]]) -> Input:
-        def pack(target: Path) -> None:
-            if not (files := list_files()):
-                raise InputError(f"The {label} folder is empty, or all in it is ignored.")
-            pack_files(files, target, f"Packing the {label}", self._session.progress)
-
-        if (key := f"{label} {origin}") not in self.archives:
-            self.archives[key] = self._stashed(pack)
-        return self.archives[key]
+    def _packed(self, label: str, selection: Selection) -> Input:
+        check_selection(selection, label)
+        progress = self._session.progress
+        made = self._stashed(lambda target: pack(selection, target, f"Packing the {label}", progress))
+        return made.model_copy(update={"links": any(one.target for one in selection.entries)})
 
     def _stashed(self, write: Callable[[Path], None]) -> Input:
         stash = self._session.stash
         stash.prune()
         draft = stash.folder(self._holder) / "draft"
-        try:
+        with _naming_the_file():
             write(draft)
-        except OSError as error:
-            raise InputError(
-                f"Cannot pack {error.filename or 'the files'}: {error.strerror or error}."
-            ) from None
         made = Input(digest=archive.file_digest(draft), size=draft.stat().st_size)
         if twin := stash.find(made.digest):  # One copy is enough.
             with suppress(OSError):
@@ -178,20 +193,27 @@ class Supplies:
         self._check_bucket(place)
         return self._stashed(write).model_copy(update={"kind": "listing"})
 
-    def _file_at(self, url: str) -> Input:
-        """A server that names no version of the file gets a new download for each submit."""
-        try:
-            with closing(open_following(self._http, self._http.build_request("GET", url))) as answer:
-                told = answer.headers
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError):
-            raise InputError(f"The data's server, {redact_url(url)}, does not answer.") from None
-        if not answer.is_success:
-            raise InputError(f"The data's URL at {redact_url(url)} answers HTTP {answer.status_code}.")
-        version = told.get("ETag") or told.get("Last-Modified") or secrets.token_hex()
-        size = min(int(told.get("Content-Length", 0)), 2**61)
-        return Input(
-            kind="url",
-            digest=hashlib.sha256(f"{url} {version} {size}".encode()).hexdigest(),
-            size=size,
-            url=url,
-        )
+
+def _origins(sources: Sources) -> dict[str, Hashable]:
+    """For each local input, all that decides its files."""
+    data = sources.data if isinstance(sources.data, Path) else None
+    inner = data if data and sources.workdir and data.is_relative_to(sources.workdir) else None
+    shared = (sources.include, sources.env_file)
+    origins = {"code": (sources.workdir, "code", inner, *shared), "data": (data, "data", *shared)}
+    return {label: origin for label, origin in origins.items() if origin[0]}
+
+
+def _select(label: str, sources: Sources) -> Selection:
+    data = sources.data if isinstance(sources.data, Path) else None
+    if label == "code" and sources.workdir:
+        return select_code(sources.workdir, sources.include, sources.env_file, data)
+    assert data
+    return select_data(data, sources.include, sources.env_file)
+
+
+@contextmanager
+def _naming_the_file() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot pack {error.filename or 'the files'}: {error.strerror or error}.") from None

@@ -1,54 +1,269 @@
+"""Which files a workdir or a data folder sends, and what the user is told of the rest."""
+
+import json
 import os
 import subprocess
+import tarfile
+from contextlib import closing
+from types import SimpleNamespace
 
-from gpuyard._folders import code_files, data_files, pack_files
+import pytest
+
+from gpuyard import InputError
 from gpuyard._progress import unseen
-from gpuyard_protocol.wire.archive import file_digest
-from support.files import write_files
+from gpuyard._request import Need
+from gpuyard._settings import Settings
+from gpuyard._sources import sources_of
+from gpuyard._stash import Stash
+from gpuyard._supplies import Supplies
+from gpuyard_cli.inputs import inputs_json, show_inputs
+from gpuyard_protocol.model.spec import Spec
+from gpuyard_protocol.wire.archive import check_entries
+from support.files import git, own_git_settings, write_files
+
+KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n-----END OPENSSH PRIVATE KEY-----\n"
+CERTIFICATE = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+MARKET = f'rpc = "https://node.example/KEY"\nscheduler = "0x{"1" * 40}"\n'
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+CREDENTIALS = {
+    **dict.fromkeys(("id_rsa", ".aws/credentials", ".netrc", "prod.env", ".env", "a/.env.local"), "x"),
+    **dict.fromkeys(("keystore.json", "provider.password", "provider.keystore.json", "kaggle.json"), "x"),
+    **dict.fromkeys((".ssh/work", ".docker/config.json", ".cache/huggingface/token", ".envrc"), "x"),
+    "provider.gateway.pem": CERTIFICATE + KEY,
+    "deploy": KEY,
+    "tls/both.pem": CERTIFICATE + KEY,
+    "project-1234.json": json.dumps({"type": "service_account", "private_key": KEY}),
+    "UTC--2026": json.dumps({"crypto": {"ciphertext": "00", "kdfparams": {}}, "version": 3}),
+    "token.txt": "hf_" + "a" * 34 + "\n",
+    "old/config.toml": MARKET,
+    "provider.toml": MARKET.replace('"https://node.example/KEY"', '[\n  "wss://node.example/KEY",\n]'),
+    ".npmrc": "//registry/:_authToken=1",
+    "aws.ini": "[default]\naws_access_key_id = 1\naws_secret_access_key = 2\n",
+}
+INNOCENT = {
+    **dict.fromkeys(("id_rsa.pub", ".env.example", "example.env", "tokenizer.json", "env.py"), "x"),
+    **dict.fromkeys(("credentials.py", "token", "environment.yml", "a/.npmrc", "keys/lookup.key"), "x"),
+    "cacert.pem": "# A bundle\n" + CERTIFICATE * 3,
+    "parse.py": f'# Reads keys.\nSAMPLE = """\n{KEY}"""\n',
+    "config.toml": 'scheduler = "cosine"\nrpc = "http://worker"\n',
+    "README.md": f"Write this:\n{MARKET}",
+}
 
 
-def test_it_leaves_out_what_git_does(tmp_path):
-    rules = {
-        ".gitignore": "*.log\n!keep.log\n/top\nout/\nsrc/**/big\n",
-        "src/.gitignore": "\ufeff*.tmp\r\n!b.log\r\n",
-    }
-    names = ["a.log", "keep.log", "top", "out/keep.log", "a.tmp"]
-    names += [
-        f"src/{name}" for name in ("a.py", "a.log", "b.log", "a.tmp", "top", "out", "x/y/big", "x/out/z")
-    ]
-    write_files(tmp_path, rules | dict.fromkeys(names, ""))
-    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
-    for folder in (tmp_path, tmp_path / "src"):
-        listing = ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore"]
-        kept = subprocess.run(listing, cwd=folder, check=True, capture_output=True, text=True).stdout.split()
-        assert {name for name, path in code_files(folder).items() if path.is_file()} == set(kept)
+@pytest.fixture(autouse=True)
+def no_outside_git_settings(tmp_path, monkeypatch):
+    own_git_settings(tmp_path, monkeypatch)
 
 
-def test_secrets_environments_results_and_links_that_leave_stay_behind(tmp_path):
-    names = ["a.py", ".env", ".env.local", "env/pyvenv.cfg", "job-7/model", "../outside"]
-    folder = write_files(tmp_path / "code", dict.fromkeys(names, ""))
-    for link, target in {"inner": "a.py", "outer": "../outside", "keys": ".env", "loop": "."}.items():
-        (folder / link).symlink_to(target)
+@pytest.fixture
+def supplies():
+    with closing(Supplies(SimpleNamespace(stash=Stash(), progress=unseen))) as made:
+        yield made
+
+
+def supplied(supplies, **settings):
+    return supplies.supplied(Need("", "", None, (), None, None, Spec(), sources_of(Settings(settings))))
+
+
+@pytest.fixture
+def send(supplies):
+    """What the archive holds: a file's text, or `-> target`."""
+
+    def send(label="code", **settings):
+        given = getattr(supplied(supplies, **settings).spec, label)
+        with tarfile.open(Stash().find(given.digest)) as packed:
+            check_entries(packed)
+            assert given.links == any(one.issym() for one in packed)
+            return {
+                one.name: f"-> {one.linkname}" if one.issym() else packed.extractfile(one).read().decode()
+                for one in packed
+                if not one.isdir()
+            }
+
+    return send
+
+
+def link(folder, links):
+    for name, target in links.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(target)
+
+
+def committed(folder, files):
+    git(write_files(folder, files), "init")
+    git(folder, "add", "--force", ".")
+    return folder
+
+
+def test_a_tracked_file_is_sent_although_a_pattern_matches_it(tmp_path, send, caplog):
+    files = {".gitignore": "log*", "pkg/logger.py": "", "job-1/solution.py": ""}
+    folder = write_files(committed(tmp_path / "code", files), {"log.txt": ""})
+    assert (send(workdir=folder), caplog.text) == (files, "")
+
+
+@pytest.mark.parametrize("git_is", ["absent", "no repository", "a damaged repository"])
+def test_where_git_cannot_say_what_is_tracked_the_matches_are_named(
+    tmp_path, send, caplog, monkeypatch, git_is
+):
+    files = {".gitignore": "log*", "pkg/logger.py": "", ".ruff_cache/.gitignore": "*"}
+    folder = (write_files if git_is == "no repository" else committed)(tmp_path / "code", files)
+    if git_is == "absent":
+        monkeypatch.setenv("PATH", "")
+    if git_is == "a damaged repository":
+        (folder / ".git/index").write_text("x")
+    assert list(send(workdir=folder)) == [".gitignore"]
+    assert caplog.text.endswith("what is tracked: 'pkg/logger.py'\n")
+
+
+@pytest.mark.parametrize("make", [write_files, committed])
+@pytest.mark.parametrize(("key", "label"), [("workdir", "code"), ("data", "data")])
+def test_credentials_are_left_out_and_named_and_their_neighbours_are_sent(
+    tmp_path, send, caplog, make, key, label
+):
+    folder = make(tmp_path / "code", CREDENTIALS | INNOCENT | {"keys.txt": "A=1"})
+    assert send(label, **{key: folder}, env_file=folder / "keys.txt") == INNOCENT
+    assert all(repr(name) in caplog.text for name in [*CREDENTIALS, "keys.txt"])
+
+
+def test_gpuyards_own_folder_stays_behind(tmp_path, home, send):
+    write_files(tmp_path, {"a.py": "", f"{home.name}/jobs.sqlite": ""})
+    assert list(send(workdir=tmp_path)) == ["a.py"]
+
+
+@pytest.mark.parametrize(
+    ("include", "more"),
+    [
+        (["prod.env"], ["prod.env"]),
+        (["./.aws/credentials"], [".aws/credentials"]),
+        (["out/"], ["out/a/best.pt", "out/a/last.pt"]),
+        (["out/*/best.pt", "job-3"], ["job-3/model", "out/a/best.pt"]),
+        (["*.pt", "!last.pt"], ["out/a/best.pt"]),
+        (["out/a/id_rsa"], ["out/a/id_rsa"]),
+        (["*"], ["job-3/model", "out/a/best.pt", "out/a/last.pt"]),
+    ],
+)
+def test_include_sends_what_it_names_and_a_credential_only_by_its_full_name(tmp_path, send, include, more):
+    names = ["prod.env", ".aws/credentials", "out/a/best.pt", "out/a/last.pt", "out/a/id_rsa", "job-3/model"]
+    folder = write_files(committed(tmp_path / "code", {".gitignore": "out\n"}), dict.fromkeys(names, ""))
+    assert sorted(send(workdir=folder, include=include)) == sorted([".gitignore", *more])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"), [("prod.evn", "matches nothing"), ("../x", "not a pattern"), ("", "not a pattern")]
+)
+def test_a_pattern_that_sends_nothing_is_an_error(tmp_path, send, pattern, words):
+    with pytest.raises(InputError, match=words):
+        send(workdir=write_files(tmp_path / "code", {"a.py": ""}), include=[pattern])
+
+
+def test_environments_results_data_and_links_that_leave_are_named(tmp_path, send, caplog):
+    behind = ["env/pyvenv.cfg", "job-7/m", "job-7-2/m", "job-7-checkpoint/m", "sets/a"]
+    folder = write_files(tmp_path / "code", dict.fromkeys(["a.py", ".env", "../outside", *behind], "x"))
+    link(folder, {"inner": "a.py", "d/full": folder / "a.py", "outer": "../outside", "keys": ".env"})
+    link(folder, {"loop": "loop", "here": ".", "later": "runs/1"})
     os.mkfifo(folder / "pipe")
-    assert list(code_files(folder)) == ["a.py", "inner"]
+    assert send(workdir=folder, data=folder / "sets") == {
+        "a.py": "x",
+        "d/full": "-> ../a.py",
+        "here": "-> .",
+        "inner": "-> a.py",
+        "keys": "-> .env",
+        "later": "-> runs/1",
+        "loop": "-> loop",
+    }
+    for name in [*(one.partition("/")[0] + "/" for one in behind), "outer", "pipe", "keys"]:
+        assert repr(name) in caplog.text
 
 
-def test_the_same_files_give_the_same_digest(tmp_path):
+def test_the_same_files_give_the_same_digest(tmp_path, supplies):
+    digests = set()
     for name, order in (("one", 1), ("two", -1)):
         folder = write_files(tmp_path / name, dict([("a/b", "1"), ("a.b", "2")][::order]))
         os.utime(folder / "a.b", (5 + order, 5 + order))
-        pack_files(code_files(folder), tmp_path / f"{name}.tar", "", unseen)
-    assert file_digest(tmp_path / "one.tar") == file_digest(tmp_path / "two.tar")
+        digests.add(supplied(supplies, workdir=folder).spec.code.digest)
+    assert len(digests) == 1
 
 
-def test_rules_from_above_and_the_users_own_hold_in_a_workdir_that_is_itself_ignored(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    files = dict.fromkeys(("repo/.git/HEAD", "repo/out/a.py", "repo/out/key.pem", "repo/out/notes.own"), "")
-    write_files(tmp_path, files | {"repo/.gitignore": "out/\n*.pem\n", "config/git/ignore": "*.own\n"})
-    assert list(code_files(tmp_path / "repo/out")) == ["a.py"]
+def test_an_empty_folder_is_sent_unless_it_is_ignored(tmp_path, supplies):
+    folder = committed(tmp_path / "code", {".gitignore": "*.log\nout/\n", "out/kept": ""})
+    write_files(folder, {"logs/a.log": "", "out/run/a": "", "new/out/a": ""})
+    (folder / "new/empty").mkdir(parents=True)
+    with tarfile.open(Stash().find(supplied(supplies, workdir=folder).spec.code.digest)) as packed:
+        assert packed.getnames() == [".gitignore", "logs", "new", "new/empty", "out", "out/kept"]
 
 
-def test_data_goes_without_its_files_of_secrets(tmp_path):
-    write_files(tmp_path, dict.fromkeys(("a.csv", ".env.local", "keys.txt"), ""))
-    assert list(data_files(tmp_path, tmp_path / "keys.txt")) == ["a.csv"]
+@pytest.mark.parametrize("rule", ["out/", "*"])
+def test_rules_from_above_and_the_users_own_hold_in_a_workdir_that_is_itself_ignored(tmp_path, send, rule):
+    committed(tmp_path / "repo", {".gitignore": f"{rule}\n*.bin\n", "out/kept.bin": ""})
+    files = dict.fromkeys(("repo/out/a.py", "repo/out/big.bin", "repo/out/notes.own"), "")
+    write_files(tmp_path, files | {"config/git/ignore": "*.own\n"})
+    assert list(send(workdir=tmp_path / "repo/out")) == ["a.py", "kept.bin"]
+
+
+def test_a_repositorys_config_runs_nothing_and_a_hooks_variables_change_nothing(tmp_path, send, monkeypatch):
+    files = {".gitignore": "a.py", "a.py": ""}
+    folder = committed(tmp_path / "code", files)
+    git(folder, "config", "core.fsmonitor", f"touch {tmp_path}/ran #")
+    monkeypatch.setenv("GIT_INDEX_FILE", str(tmp_path / "other"))
+    assert (send(workdir=folder), (tmp_path / "ran").exists()) == (files, False)
+    monkeypatch.delenv("GIT_INDEX_FILE")
+    subprocess.run(["git", "ls-files", "--others"], cwd=folder, capture_output=True, check=True)
+    assert (tmp_path / "ran").exists()
+
+
+def test_pointers_and_empty_submodules_are_named_with_their_cure(tmp_path, send, caplog):
+    folder = committed(tmp_path / "code", {"model.bin": POINTER})
+    git(folder, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
+    (folder / "vendor").mkdir()
+    send(workdir=folder)
+    assert "`git lfs pull`.\n  'model.bin'" in caplog.text
+    assert "--recursive`.\n  'vendor'" in caplog.text
+
+
+@pytest.fixture
+def snapshot(tmp_path):
+    repository = write_files(tmp_path / "hub/models--a--b", {"blobs/11": "{}", "blobs/22": "weights"})
+    link(repository / "snapshots/f00", {"config.json": "../../blobs/11", "unet/1.bin": "../../../blobs/22"})
+    return repository / "snapshots/f00"
+
+
+def test_a_snapshot_from_hugging_face_gives_the_files_that_its_links_name(send, snapshot, caplog):
+    assert send("data", data=snapshot) == {"config.json": "{}", "unet/1.bin": "weights"}
+    assert send("data", data=snapshot / "unet") == {"1.bin": "weights"}
+    assert send("data", data=snapshot / "config.json") == {"config.json": "{}"}
+    assert not caplog.text
+
+
+def test_a_link_out_of_the_data_is_followed_or_dropped_only_on_request(tmp_path, send, snapshot):
+    write_files(tmp_path, {"private/notes": "mine", "private/.ssh/work": "x"})
+    link(snapshot, {"more": tmp_path / "private"})
+    link(tmp_path / "private", {"again": ".", "up": ".."})
+    with pytest.raises(InputError, match=r"lead out of .*'more'"):
+        send("data", data=snapshot)
+    assert list(send("data", data=snapshot, include=["!more"])) == ["config.json", "unet/1.bin"]
+    assert list(send("data", data=snapshot, include=["more"])) == ["config.json", "more/notes", "unet/1.bin"]
+
+
+@pytest.mark.parametrize("trick", ["blob", "folder"])
+def test_a_folder_that_only_looks_like_a_snapshot_sends_nothing_from_outside(tmp_path, send, trick):
+    write_files(tmp_path, {"private/11": "mine"})
+    links = {"blobs/11": "../../private/11"} if trick == "blob" else {"blobs": "../private"}
+    link(tmp_path / "theirs", links | {"snapshots/f00/a": "../../blobs/11"})
+    with pytest.raises(InputError, match="lead out of"):
+        send("data", data=tmp_path / "theirs/snapshots/f00")
+
+
+def test_a_dry_run_lists_what_is_sent_and_what_is_not(tmp_path, supplies, capsys):
+    many = {f"images/{number}": "12" for number in range(150)}
+    write_files(tmp_path / "code", {"a\x1b.py": "abc", "id_rsa": "x"})
+    need = supplied(supplies, workdir=tmp_path / "code", data=write_files(tmp_path / "sets", many))
+    listed = inputs_json(supplies, need)["files"]
+    assert listed["code"] == {
+        "sent": [{"path": "a\x1b.py", "size": 3}],
+        "left_out": [{"path": "id_rsa", "reason": "credential"}],
+    }
+    assert {one["path"] for one in listed["data"]["sent"]} == many.keys()
+    show_inputs(supplies, need)
+    shown = capsys.readouterr().out
+    assert "  'a\\x1b.py'  3B\nLeft out:\n  id_rsa  (credentials)\n" in shown
+    assert "  images/  150 files (300B)\n" in shown

@@ -54,7 +54,8 @@ class Launch:
                 raise InputError(
                     f"The sweep {sweep.name} began with another `{key}`. Start a new one with --name."
                 )
-            supplies.images, supplies.archives = before.images, before.archives
+            supplies.images = before.images
+            supplies.fixed = {key.partition(" ")[0]: one for key, one in before.archives.items()}
         need = check_request(request, session.reader.rules, session.reader.currency)
         with about("replicas"):
             if need.replicas > 1:
@@ -75,13 +76,17 @@ class Launch:
     def begin(self) -> None:
         """From now on, no row can cost more than the sample, or go to other providers."""
         supplies, stash = self._supplies, self._session.stash
-        facts = self._facts.model_copy(update={"images": supplies.images, "archives": supplies.archives})
+        inputs = {"code": self._need.spec.code, "data": self._need.spec.data}
+        archives = supplies.fixed or {
+            key: one for key, one in inputs.items() if one and one.kind == "archive"
+        }
+        facts = self._facts.model_copy(update={"images": supplies.images, "archives": archives})
         if self.sample:
             [order] = self.sample.orders
             self._need = replace(
                 self._need, max_price=order.terms.max_price, providers=order.allowed_providers
             )
-            digests = [one.digest for one in supplies.archives.values()]
+            digests = [one.digest for one in archives.values()]
             if not all(map(stash.find, digests)):
                 raise InputError(
                     "The files that this sweep began with are gone. Start a new one with --name."

@@ -1,0 +1,1 @@
+"""Which of the client's files a job gets."""
