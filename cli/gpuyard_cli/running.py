@@ -5,23 +5,26 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuyard import Error, InputError, Job, JobRequest, Outcome
+from gpuyard._destinations import names_in, new_folder
 from gpuyard._preparing import Prepared
 from gpuyard._session import Session
 from gpuyard_cli.comparing import compare_and_show
+from gpuyard_cli.fetching import collect
 from gpuyard_cli.following import follow
 from gpuyard_cli.outcomes import headline, outcome_json, show_outcome
 from gpuyard_cli.terminal import show, show_json, tell
 from gpuyard_protocol.model.gpus import format_gpu, gpu_name
 from gpuyard_protocol.settings.files import check_writable
-from gpuyard_protocol.wire.archive import EMPTY_DIGEST
 
 
 def check_output(output: Path) -> None:
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Give --output a folder.")
     check_writable(output / "result")
-    if any(output.iterdir()):
-        tell(f"{output} is not empty, and the result will replace no file in it.")
+    if names_in(output):
+        raise InputError(
+            f"{output} is not empty, and the result could clash with its files. Give --output a new folder."
+        )
 
 
 def announce(prepared: Prepared, request: JobRequest) -> None:
@@ -54,13 +57,12 @@ def see_through(session: Session, job: Job, prepared: Prepared, output: Path | N
     with _detaching(job):
         outcome = follow(job, tell if as_json else show)
         if len(prepared.orders) > 1:
-            return compare_and_show(job, output or Path(f"job-{job.id}"), currency, as_json)
-    if outcome.result_digest and (output or outcome.result_digest != EMPTY_DIGEST):
-        try:
-            tell(f"The result is in {job.fetch(output or f'job-{job.id}')}, and has the digest on chain.")
-        except Error as error:
-            show_outcome(outcome, currency, as_json)
-            raise Error(f"{error}\n`gpuyard fetch {job.id} DIR` tries again.") from None
+            return compare_and_show(job, output or new_folder(Path(f"job-{job.id}")), currency, as_json)
+    try:
+        collect(session, job, outcome, output)
+    except Error:
+        show_outcome(outcome, currency, as_json)
+        raise
     _warn_of_plain_provider(session, prepared, outcome)
     if (unspent := prepared.escrow - outcome.cost) > 0:
         tell(f"{currency.format(unspent, 6)} is back in your balance. See `gpuyard wallet`.")

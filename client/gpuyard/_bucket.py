@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from gpuyard._channel import NothingThereError
+from gpuyard._channel import Kind, NothingThereError, check_room
 from gpuyard._progress import Progress
 from gpuyard._s3 import S3
 from gpuyard._sources import BucketPath
@@ -78,21 +78,27 @@ class BucketChannel:
             time.sleep(min(wait, _LOOK_SECONDS))
         return page[: span.stop - offset], False
 
-    def download_result(self, target: Path, progress: Progress) -> None:
+    def download(self, kind: Kind, target: Path, progress: Progress) -> str:
+        place = self._folder / f"{kind}.json"
         try:
-            index = Index.model_validate_json(next(self._s3.chunks(self._folder / "result.json"), b""))
+            index = Index.model_validate_json(next(self._s3.chunks(place), b""))
         except ValidationError:
-            raise ResultError(f"{self._folder / 'result.json'} is not the index of a result.") from None
-        with target.open("ab") as file, progress("Fetching the result", index.size) as advance:
+            raise ResultError(f"{place} is not the index of a {kind}.") from None
+        except NothingThereError as error:
+            later = "A provider that could not put it there tries again every few minutes."
+            raise NothingThereError(f"{error} {later}") from None
+        check_room(target, target.stat().st_size if target.exists() else 0, index.size)
+        with target.open("ab") as file, progress(f"Fetching the {kind}", index.size) as advance:
             advance(file.tell())
             for number, span in index.parts():
                 if file.tell() in span:
                     for chunk in self._s3.chunks(
-                        self._folder / f"result.tar.{number:02}", file.tell() - span.start
+                        self._folder / f"{kind}.tar.{number:02}", file.tell() - span.start
                     ):
                         advance(file.write(chunk))
                         if file.tell() > span.stop:
-                            return
+                            return index.digest
+        return index.digest
 
     def close(self) -> None:
         pass

@@ -15,10 +15,14 @@ BUCKET_BINDING = b"bucket"
 Opener = Callable[[], Channel]
 
 
-def channels_of(session: Session, task: Task) -> list[Opener]:
-    """The gateway first, as it is quicker, and a bucket's traffic costs money."""
+def check_client(session: Session, task: Task) -> None:
     if task.client != session.account.address:
         raise GatewayError(f"Job {task.job} is open only to the account that submitted it, {task.client}.")
+
+
+def channels_of(session: Session, task: Task) -> list[Opener]:
+    """The gateway first, as it is quicker, and a bucket's traffic costs money."""
+    check_client(session, task)
     openers: list[Opener] = []
     profile = session.reader.profile(task.provider) if task.provider else None
     if profile and profile.gateway_url:

@@ -7,16 +7,18 @@ from contextlib import closing, suppress
 
 from gpuyard._channel import DownError, NothingThereError
 from gpuyard._deadlines import Enforcer
-from gpuyard._gateway import open_gateway
+from gpuyard._gateway import DamagedError, open_gateway
+from gpuyard._patience import Outage
 from gpuyard._session import Session
 from gpuyard._terms import longest_life
-from gpuyard_protocol.errors import Error, RpcUnavailableError
+from gpuyard_protocol.errors import ChainError, Error, NotFoundError
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.model.types import Status, Task, Terms
 
 log = logging.getLogger("gpuyard")
 
-_LOOK_SECONDS, _IDLE_SECONDS = 0.2, 2
+_LOOK_SECONDS, _IDLE_SECONDS, _RETRY_SECONDS = 0.2, 2, 0.5
+_OUTAGE_SECONDS = 60
 
 
 class Courier:
@@ -24,6 +26,8 @@ class Courier:
         self._session = session
         self._newest: dict[int, int] = {}  # Each job's newest task that we know of.
         self._seen: list[Task] = []  # Those, at the last look.
+        self._looked_at = float("-inf")  # When the last look that worked began.
+        self._failure: Exception | None = None  # Of the last look.
         self._queued: set[int] = set()
         self._served: set[int] = set()  # Tasks.
         # One to each provider, as a slow one must not hold up all.
@@ -60,9 +64,14 @@ class Courier:
         return sorted(job for job, task in self._newest.copy().items() if task not in self._served)
 
     def finish(self, *, queued_too: bool) -> None:
-        """Enforces deadlines meanwhile, as nobody else may end a task whose provider is gone."""
-        enforcer = Enforcer(self._session)
-        while any(queued_too or job not in self._queued for job in self.owed()):
+        """Raises if the node stays down. Enforces deadlines meanwhile, as nobody else may."""
+        enforcer, began = Enforcer(self._session), time.monotonic()
+        self._wake.set()  # A job that was queued at the last look may have a provider by now.
+        while (owed := self.owed()) and (queued_too or self._looked_at < began or set(owed) - self._queued):
+            is_sending = any(trip.is_alive() for trip in self._trips.copy().values())
+            blind_for = time.monotonic() - max(self._looked_at, began)
+            if self._failure and not is_sending and blind_for > _OUTAGE_SECONDS * (5 if queued_too else 1):
+                raise self._failure
             enforcer.enforce(*self._seen)
             time.sleep(0.05)
 
@@ -85,12 +94,21 @@ class Courier:
             self._session.stash.release(self._holder(job))
 
     def _run(self) -> None:
+        outage = Outage()
         while not self._closed.is_set():
             self._wake.clear()
+            began = time.monotonic()
             try:
                 self._look()
-            except Exception:  # The node is down, a reorg has a task away, or the session has closed.
-                self._queued = set(self._newest)
+                self._looked_at, self._failure = began, None
+                outage.over()
+            except (
+                Exception
+            ) as error:  # The node is down, a reorg has a task away, or the session has closed.
+                self._failure = error
+                outage.goes_on("The node")
+                self._closed.wait(_RETRY_SECONDS)
+                continue
             self._wake.wait(_LOOK_SECONDS if set(self.owed()) - self._queued else _IDLE_SECONDS)
 
     def _look(self) -> None:
@@ -114,8 +132,11 @@ class Courier:
     def _visit(self, tasks: list[Task]) -> None:
         for task in tasks:
             try:
-                self._deliver(task)
-            except (DownError, NothingThereError, RpcUnavailableError):
+                try:
+                    self._deliver(task)
+                except DamagedError:  # What a provider had of it before a crash may be at fault.
+                    self._deliver(task)
+            except (DownError, NothingThereError, ChainError, NotFoundError):
                 continue
             except Exception as error:
                 if not self._closed.is_set():

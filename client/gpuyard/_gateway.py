@@ -12,19 +12,22 @@ import httpx
 from eth_account.signers.local import LocalAccount
 from pydantic import ValidationError
 
-from gpuyard._channel import DownError, NothingThereError
+from gpuyard._channel import DownError, Kind, NothingThereError, check_room
 from gpuyard._progress import Advance, Progress
 from gpuyard._session import Session
 from gpuyard_protocol.errors import GatewayError, InputError
 from gpuyard_protocol.model.types import MarketId, Profile, Task
 from gpuyard_protocol.settings.config import parse_url
 from gpuyard_protocol.wire.gateway import (
+    CHECKPOINT_PATH,
     INPUT_PATH,
     INPUTS_PATH,
+    KEPT_PATH,
     LARGEST_PIECE,
     LOG_COMPLETE_HEADER,
     LOG_PATH,
     RESULT_PATH,
+    Kept,
     Wanted,
 )
 from gpuyard_protocol.wire.signing import GatewayRequest
@@ -32,42 +35,64 @@ from gpuyard_protocol.wire.signing import GatewayRequest
 _SIGNATURE_SECONDS = 300
 _LARGEST_LOG_PAGE = 4 * 1024 * 1024
 _TRIES_WHEN_LIMITED = 10
+_TIMEOUT = 30
+_MAX_LOG = 2**32
 _REFUSALS = {
     401: "refused the signature as expired. Check this machine's clock.",
     403: "serves a job only to the account that submitted it. Use that key.",
 }
 
 
+class DamagedError(GatewayError):
+    """The gateway has dropped an input, so it can be sent again from its start."""
+
+
 class Gateway:
     """For one task."""
 
-    def __init__(self, profile: Profile, market: MarketId, account: LocalAccount, task: int) -> None:
+    def __init__(
+        self, profile: Profile, market: MarketId, account: LocalAccount, task: int, timeout: float = _TIMEOUT
+    ) -> None:
         self._url = profile.gateway_url.rstrip("/")
         self._market = market
         self._account = account
         self._task = task
-        trust = _trust_only(profile)
+        trust = _trust_only(profile, min(timeout, 10))
         # No proxy, as the certificate was fetched without one, and no compression, which can be a bomb.
         self._http = httpx.Client(
-            verify=trust, timeout=30, trust_env=False, headers={"Accept-Encoding": "identity"}
+            verify=trust, timeout=timeout, trust_env=False, headers={"Accept-Encoding": "identity"}
         )
 
     def read_log(self, offset: int, wait: float) -> tuple[bytes, bool]:
+        if offset > _MAX_LOG:
+            raise GatewayError(f"The provider at {self._url} sends a log of over 4 GB. The rest is left out.")
         with self._ask(LOG_PATH, params={"offset": offset, "wait": wait}) as response:
             page, whole = _some_of(response)
             return page, whole and response.headers.get(LOG_COMPLETE_HEADER) == "true"
 
-    def download_result(self, target: Path, progress: Progress) -> None:
+    def download(self, kind: Kind, target: Path, progress: Progress) -> None:
         have = target.stat().st_size if target.exists() else 0
-        with self._ask(RESULT_PATH, headers={"Range": f"bytes={have}-"} if have else {}) as response:
-            if response.status_code == 416:
+        route = RESULT_PATH if kind == "result" else CHECKPOINT_PATH
+        with self._ask(route, headers={"Range": f"bytes={have}-"} if have else {}) as response:
+            if response.status_code == 416 and have:
                 return
-            with target.open("ab" if response.status_code == 206 else "wb") as file:
-                total = file.tell() + int(response.headers.get("Content-Length", 0))
-                with progress("Fetching the result", total or None) as advance:
-                    advance(file.tell())
-                    for chunk in response.iter_raw():
-                        advance(file.write(chunk))
+            length = response.headers.get("Content-Length", "")
+            if not (length.isascii() and length.isdigit()) or "Transfer-Encoding" in response.headers:
+                raise GatewayError(f"The provider at {self._url} does not say how large the {kind} is.")
+            have = have if response.status_code == 206 else 0
+            check_room(target, have, total := have + int(length))
+            with (
+                target.open("ab" if have else "wb") as file,
+                progress(f"Fetching the {kind}", total) as advance,
+            ):
+                advance(have)
+                for chunk in response.iter_raw():  # It ends at the length.
+                    advance(file.write(chunk))
+
+    def kept(self) -> Kept:
+        with self._ask(KEPT_PATH) as response, suppress(ValidationError):
+            return Kept.model_validate_json(_some_of(response)[0])
+        raise _down(self._url)
 
     def wanted_inputs(self) -> dict[str, int]:
         with self._ask(INPUTS_PATH) as response, suppress(ValidationError):
@@ -119,6 +144,10 @@ class Gateway:
             raise NothingThereError(
                 f"The provider at {self._url} does not have the files of task {self._task}."
             )
+        if status == 425:
+            raise DownError(f"The provider is still packing the files of task {self._task}. Try again later.")
+        if status == 422:
+            raise DamagedError(f"The provider at {self._url} says that an input does not have its digest.")
         if status in (408, 409, 429) or status >= 500:
             raise _down(self._url)
         if status not in (200, 204, 206, 416):
@@ -141,13 +170,13 @@ def _down(url: str) -> DownError:
     return DownError(f"The provider's gateway at {url} does not answer. Try again later.")
 
 
-def _trust_only(profile: Profile) -> ssl.SSLContext:
+def _trust_only(profile: Profile, timeout: float = 10) -> ssl.SSLContext:
     """Trusts the one certificate whose hash the provider put on chain, under any host name."""
     try:
         url = urlsplit(parse_url(profile.gateway_url))
         if url.scheme != "https":
             raise InputError
-        pem = ssl.get_server_certificate((url.hostname or "", url.port or 443), timeout=10)
+        pem = ssl.get_server_certificate((url.hostname or "", url.port or 443), timeout=timeout)
     except (InputError, UnicodeError):
         raise GatewayError("The provider has published a gateway URL that is not an https URL.") from None
     except OSError:
@@ -162,8 +191,8 @@ def _trust_only(profile: Profile) -> ssl.SSLContext:
     return context
 
 
-def open_gateway(session: Session, task: Task) -> Gateway:
+def open_gateway(session: Session, task: Task, timeout: float = _TIMEOUT) -> Gateway:
     profile = session.reader.profile(task.provider) if task.provider else None
     if not (profile and profile.gateway_url):
         raise GatewayError(f"The provider {task.provider} has no gateway.")
-    return Gateway(profile, session.reader.market, session.account, task.index)
+    return Gateway(profile, session.reader.market, session.account, task.index, timeout)

@@ -1,3 +1,4 @@
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from gpuyard._job_log import JobLog
 from gpuyard._outcome import Outcome, outcome_of
 from gpuyard._patience import Outage
 from gpuyard._replicas import Comparison, compare
-from gpuyard._results import fetch_result
+from gpuyard._results import Fetched, fetch_checkpoint, fetch_result
 from gpuyard._session import Session
 from gpuyard_protocol.errors import (
     InputError,
@@ -21,7 +22,10 @@ from gpuyard_protocol.errors import (
 from gpuyard_protocol.model.events import TaskEnded
 from gpuyard_protocol.model.types import Task
 from gpuyard_protocol.model.units import parse_duration
+from gpuyard_protocol.wire.archive import EMPTY_DIGEST
 from gpuyard_protocol.wire.bucket import URL_SECONDS
+
+log = logging.getLogger("gpuyard")
 
 _LONGEST_PAUSE = 2.0
 _OUTAGE_SECONDS = 300
@@ -97,16 +101,25 @@ class Job:
             self._session.calls.extend(self.id, seconds), task.terms.max_price * seconds
         )
 
-    def fetch(self, folder: str | os.PathLike[str]) -> Path:
-        """Unpacks the job's /output into `folder`, after checking it against the digest on chain."""
-        tasks = self._session.reader.attempts(self.id)
-        outcome = self._outcome(tasks)
-        if outcome.reason is None:
-            raise ResultError(f"Job {self.id} is {outcome.status}, and has no result yet. Wait for it first.")
-        if outcome.provider is None or outcome.result_digest is None:
-            raise ResultError(f"Job {self.id} ended ({outcome.reason}) with no result to fetch.")
-        fetch_result(self._session, tasks[-1], outcome.result_digest, Path(folder))
+    def fetch(self, folder: str | os.PathLike[str], *, checkpoint: bool = False) -> Path:
+        """Unpacks the job's /output into `folder`, after checking it against the digest on chain.
+
+        With `checkpoint`, unpacks the newest /checkpoint that an attempt has left instead.
+        """
+        fetched = self._fetch(Path(folder), checkpoint=checkpoint)
+        if fetched.digest == EMPTY_DIGEST:
+            log.warning("Job %d left its /output empty. Only what a job writes there is its result.", self.id)
+        elif not (checkpoint or fetched.is_on_chain):
+            log.warning("Job %d ended before its result was packed, so no digest is on chain.", self.id)
         return Path(folder)
+
+    def _fetch(self, folder: Path, *, checkpoint: bool) -> Fetched:
+        tasks = self._session.reader.attempts(self.id)
+        if checkpoint:
+            return fetch_checkpoint(self._session, tasks, folder)
+        if (outcome := self._outcome(tasks)).reason is None:
+            raise ResultError(f"Job {self.id} is {outcome.status}, and has no result yet. Wait for it first.")
+        return fetch_result(self._session, {task: self._endings[task].ending for task in tasks}, folder)
 
     def replicas(self) -> list["Job"]:
         """This job and the others that were submitted with it as replicas."""

@@ -125,9 +125,10 @@ class JobsConfig(Document):
     allow_images: Several[ImagePattern] = ()
     deny_images: Several[ImagePattern] = ()
     stop_grace: Duration = "30s"
-    input_wait: Duration = "10m"
+    input_wait: Duration = "30s"  # A longer one counts as this.
     log_limit: Size = "256MB"
     keep_results: Duration = "72h"
+    keep_per_client: Size | None = None  # By default a tenth of the disk that the state is on.
 
 
 class BusyConfig(Document):

@@ -2,7 +2,6 @@
 
 import random
 import time
-from contextlib import closing
 
 import pytest
 
@@ -12,12 +11,8 @@ from gpuyard_protocol.model.types import Block
 from gpuyard_provider.config import BusyConfig
 from gpuyard_provider.host.busy import Busyness, Load, next_busyness
 from gpuyard_provider.host.checks import check_clock
-from gpuyard_provider.host.eviction import evict_results
 from gpuyard_provider.host.networks import leads_inside
-from gpuyard_provider.journal import Journal
 from gpuyard_provider.market.pacing import Pacer
-from gpuyard_provider.run_files import RunFiles
-from support.snapshots import run_of, task
 
 
 def busy_seconds(loads):
@@ -79,19 +74,3 @@ def test_private_addresses_are_closed_in_any_spelling(host):
     assert leads_inside(host, [])
     assert not leads_inside(host, ["0.0.0.0/0", "::/0"])
     assert not leads_inside("203.0.113.9:443", [])
-
-
-def test_on_a_full_disk_the_client_who_keeps_most_loses_its_oldest_results(tmp_path):
-    with closing(Journal(tmp_path)) as journal:
-        for index, (client, size, age) in enumerate([("a", 5, 9), ("b", 4, 8), ("b", 4, 7), ("b", 99, 0)]):
-            journal.add(run := run_of(task(index, 0, client=client)))
-            journal.close_run(run.key, time.time() - age * 3600)
-            RunFiles.of(tmp_path, run.key).say("x" * size * 1000)
-
-        def kept():
-            return sorted(int(folder.name[0]) for folder in (tmp_path / "runs").iterdir())
-
-        evict_results(tmp_path, journal, lambda: len(kept()) > 3)
-        assert kept() == [0, 2, 3]
-        evict_results(tmp_path, journal, lambda: True)
-        assert kept() == [3]

@@ -1,4 +1,4 @@
-"""The gateway's routes. Each request is signed by the task's client."""
+"""The gateway's routes. Each request about a task is signed by the task's client."""
 
 import asyncio
 import time
@@ -12,16 +12,22 @@ from fastapi.responses import FileResponse
 
 from gpuyard_protocol.model.types import MarketId
 from gpuyard_protocol.wire.gateway import (
+    CHECKPOINT_PATH,
     INPUT_PATH,
     INPUTS_PATH,
+    KEPT_PATH,
     LOG_COMPLETE_HEADER,
     LOG_PATH,
     RESULT_PATH,
+    TERMS_PATH,
+    Kept,
+    Retention,
     Wanted,
 )
 from gpuyard_protocol.wire.signing import GatewayRequest
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.gateway.uploads import receive_piece, wanted
+from gpuyard_provider.host.retention import retention_of, unpromised
 from gpuyard_provider.journal import Journal
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Run
@@ -67,13 +73,27 @@ def create_app(market: MarketId, journal: Journal, state: Path, cache: Cache, jo
 
     @app.get(RESULT_PATH)
     def read_result(run: Annotated[Run, Depends(clients_run)]) -> FileResponse:
-        result = RunFiles.of(state, run.key).result
-        if not (run.ending and result.exists()):
-            raise HTTPException(404, "The task has no result here.")
-        return FileResponse(result, media_type="application/x-tar")
+        return _archive(run, RunFiles.of(state, run.key).result)
+
+    @app.get(CHECKPOINT_PATH)
+    def read_checkpoint(run: Annotated[Run, Depends(clients_run)]) -> FileResponse:
+        return _archive(run, RunFiles.of(state, run.key).checkpoint)
+
+    @app.get(TERMS_PATH)
+    def read_terms() -> Retention:
+        return retention_of(jobs, state)
+
+    @app.get(KEPT_PATH)
+    def read_kept(run: Annotated[Run, Depends(clients_run)]) -> Kept:
+        terms = retention_of(jobs, state)
+        is_over = any(one.key == run.key for one in unpromised(state, journal, terms.keep_bytes_per_client))
+        until = int(run.ended_at) + terms.keep_seconds if run.ending and not is_over else None
+        return Kept(**terms.model_dump(), until=until)
 
     @app.get(INPUTS_PATH)
     def list_wanted(run: Annotated[Run, Depends(clients_run)]) -> Wanted:
+        for one in wanted(run, cache):
+            cache.finish(run.client, one.digest, one.size)
         return Wanted(
             inputs={one.digest: cache.arrived(run.client, one.digest) for one in wanted(run, cache)}
         )
@@ -88,3 +108,11 @@ def create_app(market: MarketId, journal: Journal, state: Path, cache: Cache, jo
         await receive_piece(request, run, cache, digest, offset)
 
     return app
+
+
+def _archive(run: Run, path: Path) -> FileResponse:
+    if run.verdict and not run.ending:
+        raise HTTPException(425, "The task's files are still being packed.")
+    if not (run.ending and path.exists()):
+        raise HTTPException(404, f"The task has no {path.stem} here.")
+    return FileResponse(path, media_type="application/x-tar")

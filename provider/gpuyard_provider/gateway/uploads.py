@@ -1,6 +1,7 @@
 """Taking a task's inputs in pieces. Only what its spec names is taken, and only if it has that digest."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 
 from fastapi import HTTPException, Request
@@ -32,17 +33,20 @@ async def receive_piece(request: Request, run: Run, cache: Cache, digest: str, o
         if part is None or cache.arrived(run.client, digest) != offset:
             raise HTTPException(409, "The input does not go on at that offset now. Ask again.")
         try:
-            await _append(request, part)
+            await _append(request, part, lambda: cache.note_heard(run.client))
         except (ClientDisconnect, TimeoutError):
             raise HTTPException(408, "The piece did not arrive whole.", {"Connection": "close"}) from None
         except OSError:
             raise HTTPException(507, "The provider cannot store it.", {"Connection": "close"}) from None
-        if part.stat().st_size == size and not await run_in_threadpool(cache.keep_if_sound, part, digest):
+        if part.stat().st_size == size and not await run_in_threadpool(
+            cache.keep_if_sound, run.client, digest
+        ):
             raise HTTPException(422, "The input does not have its digest.")
 
 
-async def _append(request: Request, part: Path) -> None:
+async def _append(request: Request, part: Path, on_bytes: Callable[[], None]) -> None:
     chunks = request.stream()
     with part.open("ab") as file:
         while chunk := await asyncio.wait_for(anext(chunks, b""), _SILENCE_SECONDS):
+            on_bytes()
             await run_in_threadpool(file.write, chunk)

@@ -1,12 +1,13 @@
 """Making room by removing what jobs have left. An image that the owner had is never touched."""
 
 import logging
+import shutil
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 from gpuyard_protocol.model.units import parse_duration
+from gpuyard_provider.host.retention import retention_of, unpromised
 from gpuyard_provider.journal import Journal
 from gpuyard_provider.provider import Provider
 from gpuyard_provider.run_files import RunFiles
@@ -14,7 +15,8 @@ from gpuyard_provider.runtime.interface import Images
 
 log = logging.getLogger(__name__)
 
-ALWAYS_KEPT_SECONDS = 3600
+_IN_USE_SECONDS = 60
+_SURPLUS_SECONDS = 3600
 
 
 def evict_images(images: Images, journal: Journal, needs_room: Callable[[], bool]) -> None:
@@ -37,23 +39,32 @@ def evict_expired(provider: Provider) -> None:
 
 
 def evict_for_room(provider: Provider, needs_room: Callable[[], bool]) -> None:
+    """Never what a client was promised. If that fills the disk, the clusters pause."""
+    state = provider.state
+    per_client = retention_of(provider.config.jobs, state).keep_bytes_per_client
+
+    def is_half_full() -> bool:
+        return (disk := shutil.disk_usage(state)).free < disk.total // 2
+
     if needs_room():
-        provider.cache.evict(ALWAYS_KEPT_SECONDS, needs_room)
-        evict_results(provider.state, provider.journal, needs_room)
+        provider.cache.evict(_IN_USE_SECONDS, needs_room)
+        evict_results(state, provider.journal, per_client, needs_room)
+    # Well before the disk is low, so that one client's surplus does not take the room of others' jobs.
+    evict_results(state, provider.journal, per_client, is_half_full, older_than=_SURPLUS_SECONDS)
 
 
-def evict_results(state: Path, journal: Journal, needs_room: Callable[[], bool]) -> None:
-    """The client who keeps the most loses its oldest, so that nobody can fill the disk at others' cost."""
+def evict_results(
+    state: Path, journal: Journal, per_client: int, needs_room: Callable[[], bool], older_than: float = 0
+) -> None:
+    """Of what is past its client's size, the oldest goes first."""
     if not needs_room():
         return
-    kept: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
-    for key in journal.closed_before(time.time() - ALWAYS_KEPT_SECONDS):
-        kept[journal.run(key).client].append((RunFiles.of(state, key).size(), key))
-    while kept and needs_room():
-        client = max(kept, key=lambda client: sum(size for size, _ in kept[client]))
-        _, key = kept[client].pop(0)
-        log.warning("Removed the log and result of task %d early, to make room.", journal.run(key).task)
-        RunFiles.of(state, key).remove()
-        journal.forget(key)
-        if not kept[client]:
-            del kept[client]
+    old = set(journal.closed_before(time.time() - older_than))
+    for one in unpromised(state, journal, per_client):
+        if one.key in old and needs_room():
+            task = journal.run(one.key).task
+            log.warning(
+                "Removed the files of task %d early, as its client is over jobs.keep_per_client.", task
+            )
+            RunFiles.of(state, one.key).remove()
+            journal.forget(one.key)

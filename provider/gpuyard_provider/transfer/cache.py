@@ -8,6 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuyard_protocol.wire.archive import file_digest
+from gpuyard_provider.recent import keep_recent
+
+_MAX_CLIENTS = 10_000
 
 
 class Cache:
@@ -15,6 +18,16 @@ class Cache:
         self._folder = state / "inputs"
         self._lock = threading.Lock()
         self._in_writing: set[Path] = set()
+        self._heard_at: dict[str, float] = {}
+        self._hashing: list[str] = []  # The clients who wait for that.
+
+    def note_heard(self, client: str) -> None:
+        with self._lock:
+            keep_recent(self._heard_at, client, time.monotonic(), _MAX_CLIENTS)
+
+    def heard_at(self, client: str) -> float:
+        """When the client was last busy sending any file, by the monotonic clock."""
+        return time.monotonic() if client in self._hashing else self._heard_at.get(client, float("-inf"))
 
     def path(self, client: str, digest: str) -> Path:
         return self._folder / f"{client}-{digest}"
@@ -54,11 +67,25 @@ class Cache:
             os.fsync(file.fileno())
         part.replace(part.with_suffix(""))
 
-    def keep_if_sound(self, part: Path, digest: str) -> bool:
-        if sound := file_digest(part) == digest:
-            self.keep(part)
+    def keep_if_sound(self, client: str, digest: str) -> bool:
+        """Call this while `writing` it."""
+        part = self.part(client, digest)
+        self._hashing.append(client)
+        try:
+            if sound := file_digest(part) == digest:
+                self.keep(part)
+        finally:
+            self.note_heard(client)
+            self._hashing.remove(client)
         part.unlink(missing_ok=True)
         return sound
+
+    def finish(self, client: str, digest: str, size: int) -> None:
+        """Checks an upload whose bytes all came to a daemon that died before it could."""
+        if self.arrived(client, digest) >= max(size, 1):
+            with self.writing(client, digest) as part:
+                if part and self.arrived(client, digest) >= max(size, 1):
+                    self.keep_if_sound(client, digest)
 
     def evict(self, unused_for: float, needs_room: Callable[[], bool] = lambda: True) -> None:
         """The longest unused go first. One that a run has linked to would free nothing."""

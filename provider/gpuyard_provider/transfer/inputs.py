@@ -12,12 +12,13 @@ from urllib.parse import unquote, urlsplit
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.types import Reason
-from gpuyard_protocol.model.units import format_size, parse_duration
+from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.wire import archive
 from gpuyard_protocol.wire.bucket import ListedFile
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Run, RunError
 from gpuyard_provider.transfer.bucket import Bucket
+from gpuyard_provider.transfer.decoding import decode
 from gpuyard_provider.transfer.web import RefusedError, Web
 from gpuyard_provider.work.brief import Brief
 from gpuyard_provider.work.pulling import PROGRESS_SECONDS
@@ -68,8 +69,10 @@ class _Gatherer:
     def _archive_of(self, wanted: Input, folder: str) -> Path:
         if wanted.kind == "url":
             url = self._brief.sealed.data_url or wanted.url or ""
-            version = hashlib.sha256(f"url {wanted.digest}".encode()).hexdigest()
-            return self._cached(version, folder, lambda part: self._fetch_file(url, part))
+            name = PurePosixPath(wanted.name or unquote(urlsplit(url).path)).name
+            name = name if name and archive.is_plain_name(name) else "data"
+            version = hashlib.sha256(json.dumps(["url", wanted.digest, name]).encode()).hexdigest()
+            return self._cached(version, folder, lambda part: self._fetch_file(url, name, part))
         if self._bucket:
             url = self._bucket.input_url(wanted.digest)
             what = folder if wanted.kind == "archive" else f"list of the {folder}"
@@ -103,14 +106,12 @@ class _Gatherer:
             self._pause()
 
     def _await_upload(self, wanted: Input, folder: str) -> Path:
-        client, most, heard_at = self._run.client, -1, time.monotonic()
+        """The warden stops a run whose client has gone."""
+        client = self._run.client
+        if not self._cache.has(client, wanted.digest):
+            self._files.say(f"waiting for the client to send the {folder}")
         while not self._cache.has(client, wanted.digest):
-            if most < 0:
-                self._files.say(f"waiting for the client to send the {folder}")
-            if (arrived := self._cache.arrived(client, wanted.digest)) > most:
-                most, heard_at = arrived, time.monotonic()
-            if time.monotonic() - heard_at > parse_duration(self._shop.jobs.input_wait):
-                raise RefusedError("the client", "did not send it. Stay until it is sent, or use a bucket")
+            self._cache.finish(client, wanted.digest, wanted.size)
             self._check_disk()
             self._pause()
         return self._cache.path(client, wanted.digest)
@@ -120,10 +121,9 @@ class _Gatherer:
         if archive.file_digest(part) != wanted.digest:
             raise RefusedError("the job's bucket", "holds other bytes than the job was submitted with")
 
-    def _fetch_file(self, url: str, part: Path) -> None:
-        name = PurePosixPath(unquote(urlsplit(url).path)).name
+    def _fetch_file(self, url: str, name: str, part: Path) -> None:
         with closing(archive.Writer(part)) as writer:
-            self._add(writer, name if name and archive.is_plain_name(name) else "data", url, None, 0)
+            self._add(writer, name, url, None, 0)
 
     def _fetch_listed(self, listing: Path, part: Path) -> None:
         with closing(archive.Writer(part)) as writer:
@@ -133,7 +133,9 @@ class _Gatherer:
     def _add(self, writer: archive.Writer, name: str, url: str, etag: str | None, before: int) -> None:
         piece = self._files.fill("download")
         try:
-            self._web.download(url, piece, lambda size: self._watch(before + size), etag=etag)
+            encoding = self._web.download(url, piece, lambda size: self._watch(before + size), etag=etag)
+            if etag is None:  # A bucket's objects are taken as they are stored, as AWS's tools take them.
+                decode(piece, encoding, name, self._watch)
             self._check_disk(piece.stat().st_size)
             with piece.open("rb") as content:
                 writer.add_file(name, content, piece.stat().st_size)

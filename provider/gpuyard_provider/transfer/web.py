@@ -1,5 +1,6 @@
 """The requests that the daemon makes for a job. They obey the network policy, and no message shows a URL."""
 
+import re
 import ssl
 import threading
 import time
@@ -20,7 +21,12 @@ from gpuyard_provider.runs import RunError
 
 T = TypeVar("T")
 PATIENCE = 120
+_MIN_TRIES = 5  # One try at a large upload can outlast all patience.
 _TRY_AGAIN = (408, 425, 429)
+# S3 answers 400 or 409 for these, though the same request may well succeed.
+_S3_TRY_AGAIN = re.compile(
+    rb"<Code>(RequestTimeout|IncompleteBody|BadDigest|OperationAborted|ConditionalRequestConflict)</Code>"
+)
 
 
 class UnreachableError(RunError):
@@ -99,12 +105,15 @@ class Web:
         *,
         start: int = 0,
         etag: str | None = None,
-    ) -> None:
-        """Writes from byte `start` of `target`, and outlasts broken connections. `on_growth` may raise."""
+    ) -> str:
+        """Writes from byte `start` of `target`, and outlasts broken connections. `on_growth` may raise.
+
+        Returns the Content-Encoding of those bytes.
+        """
         reached = start
         version = etag
 
-        def download() -> None:
+        def download() -> str:
             nonlocal reached, version
             headers = {"If-Match": version} if version else {}
             headers |= {"Range": f"bytes={reached - start}-"} if reached > start else {}
@@ -116,8 +125,9 @@ class Web:
                 for chunk in answer.iter_raw():
                     on_growth(reached + len(chunk))
                     reached += file.write(chunk)
+                return str(answer.headers.get("Content-Encoding", "")).strip().lower()
 
-        self._persist(download, lambda: reached)
+        return self._persist(download, lambda: reached)
 
     def upload(self, url: str, source: Path, span: range) -> None:
         def chunks() -> Iterator[bytes]:
@@ -149,7 +159,7 @@ class Web:
         try:
             request = self.http.build_request(method, url, headers=headers, content=content)
             with closing(open_following(self.http, request)) as answer:
-                _check(answer.status_code, _host(url))
+                _check(answer, _host(url))
                 yield answer
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
             raise RefusedError("the job's URL", "is not valid") from None
@@ -157,20 +167,25 @@ class Web:
             raise UnreachableError(_host(url)) from None
 
     def _persist(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
-        furthest, since, pause = progress(), None, 0.25
+        furthest, since, pause, tries = progress(), None, 0.25, 0
         while True:
             try:
                 return attempt()
             except UnreachableError:
                 if since is None or progress() > furthest:
                     furthest, since, pause = max(progress(), furthest), time.monotonic(), 0.25
-                if time.monotonic() - since > PATIENCE or self._giving_up.wait(pause):
+                tries += 1
+                if (time.monotonic() - since > PATIENCE and tries >= _MIN_TRIES) or self._giving_up.wait(
+                    pause
+                ):
                     raise
                 pause = min(pause * 2, 15)
 
 
-def _check(status: int, host: str) -> None:
-    if status >= 500 or status in _TRY_AGAIN:
+def _check(answer: httpx.Response, host: str) -> None:
+    if (status := answer.status_code) >= 500 or status in _TRY_AGAIN:
+        raise UnreachableError(host)
+    if status in (400, 409) and _S3_TRY_AGAIN.search(next(answer.iter_raw(4096), b"")):
         raise UnreachableError(host)
     if status == 412:
         raise RefusedError(host, "has changed a file since the job was submitted")

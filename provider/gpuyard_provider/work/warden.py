@@ -1,18 +1,22 @@
-"""Finds the running jobs that must be stopped for what no engine enforces or reports by itself."""
+"""Finds the jobs that must be stopped for what no engine enforces or reports by itself."""
 
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_provider.background import finishes_within, in_background
 from gpuyard_provider.host.disks import free_space
 from gpuyard_provider.runs import Run
 from gpuyard_provider.runtime.interface import EngineError, Limits
+from gpuyard_provider.transfer.redelivery import redeliver
+from gpuyard_provider.work.attendance import Attendance
 from gpuyard_provider.work.workshop import Workshop
 
 PATROL_SECONDS = 0.5
+REDELIVERY_SECONDS = 300
 _COUNT_SECONDS = 10
 _MEASURE_SECONDS, _BLIND_MEASURE_SECONDS = 300, 10
 _SACRIFICE_SECONDS = 10
@@ -32,10 +36,20 @@ class Warden:
         self._measured_at = float("-inf") if shop.journal.open_runs() else time.monotonic()
         self._free: int | None = None
         self._free_at_measure: int | None = None
+        self._free_at_stop: dict[str, int] = {}
+        self._attendance = Attendance(shop)
+        self._absent: dict[str, Ending] = {}
+        self._redelivery: Future[None] | None = None
+        self._redelivered_at = float("-inf")
 
     def patrol(self) -> None:
+        self._redeliver()
+        undecided = {run.key for run in self._shop.journal.open_runs() if not run.verdict}
+        self._absent = {key: halt for key, halt in self._absent.items() if key in undecided}
+        self._absent |= self._attendance.absent()
         runs = [run for run in self._shop.journal.open_runs() if run.launched and run.holds_devices]
         found = {run.key: self.halts[run.key] for run in runs if run.key in self.halts}
+        self._guard_grace([run for run in runs if run.verdict])
         runs = [run for run in runs if run.key not in found and not run.verdict]
         self._counted_at = {run.key: self._counted_at.get(run.key, 0) for run in runs}
         self._written = {run.key: self._written.get(run.key, 0) for run in runs}
@@ -47,9 +61,28 @@ class Warden:
                     found[run.key] = Ending(Reason.JOB_FAILED, "too_many_processes")
         with suppress(EngineError):
             found = self._guard_disk(runs) | found
+        found |= self._absent
         changed, self.halts = found.keys() - self.halts.keys(), found
         if changed:
             self._shop.changed()
+
+    def _redeliver(self) -> None:
+        is_due = time.monotonic() - self._redelivered_at > REDELIVERY_SECONDS
+        if is_due and (self._redelivery is None or self._redelivery.done()):
+            self._redelivered_at = time.monotonic()
+            self._redelivery = in_background(partial(redeliver, self._shop), "redeliver")
+
+    def _guard_grace(self, stopping: Sequence[Run]) -> None:
+        """A job that is told to stop may save its work, but not write more than its share again."""
+        free = free_space(self._shop.caretaker.engine.folder) if stopping else None
+        self._free_at_stop = {run.key: self._free_at_stop.get(run.key, free or 0) for run in stopping}
+        for run in (run for run in stopping if run.signalled):
+            with suppress(EngineError):
+                lost = self._free_at_stop[run.key] - (free or 0)
+                was_over = run.verdict is not None and run.verdict.cause == "disk_full"
+                is_over_again = was_over and (free is None or lost > self._limits(run).disk)
+                if is_over_again or (lost > 0 and self._shop.caretaker.disk_is_full()):
+                    self._shop.runtime.stop(run.key, run.phase, 0)
 
     def _limits(self, run: Run) -> Limits:
         return self._shop.machine.limits(run.size)

@@ -1,0 +1,79 @@
+"""What `run` fetches when its job has ended, and what it and `fetch` say of the files."""
+
+import shlex
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from gpuyard import Error, Job, Outcome
+from gpuyard._channel import Kind
+from gpuyard._destinations import new_folder
+from gpuyard._results import Fetched, NothingToFetchError
+from gpuyard._retention import kept
+from gpuyard._session import Session
+from gpuyard_cli.terminal import tell
+from gpuyard_protocol.model.types import Task
+from gpuyard_protocol.model.units import format_size
+from gpuyard_protocol.wire.archive import EMPTY_DIGEST
+
+EMPTY_OUTPUT = "The job's /output was empty. Only what a job writes there is its result."
+
+
+def whereabouts(what: str, fetched: Fetched, folder: Path, attempts: int) -> str:
+    """A sentence with no full stop. It claims the digest only for a folder that holds nothing else."""
+    whose = f" of attempt {fetched.task.attempt}" if fetched.task.attempt != attempts else ""
+    words = f"The {what}{whose} is in {folder}"
+    if fetched.others:
+        return f"{words}, among other files that were there before"
+    return f"{words}, and has the digest on chain" if fetched.is_on_chain else words
+
+
+def collect(session: Session, job: Job, outcome: Outcome, output: Path | None) -> None:
+    """Fetches all that the job has left. Raises if there is a result and it cannot be had."""
+    is_finished, is_empty = outcome.status == "finished", outcome.result_digest == EMPTY_DIGEST
+    result = checkpoint = failure = None
+    if is_finished and is_empty:
+        tell(EMPTY_OUTPUT)
+    elif not is_empty or outcome.attempts > 1:
+        try:
+            result = _fetch(job, "result", output, Path(f"job-{job.id}"), outcome)
+        except Error as error:
+            failure = error
+    if is_empty or not is_finished:
+        beside = output.parent if output else Path()
+        try:
+            checkpoint = _fetch(job, "checkpoint", None, beside / f"job-{job.id}-checkpoint", outcome)
+        except Error as error:
+            tell(f"The job may have left a checkpoint. {error}")
+    if fetched := result or checkpoint:
+        _tell_retention(session, fetched.task)
+    if failure:
+        _tell_retention(session, session.reader.task(outcome.task))
+        raise failure
+
+
+def _fetch(job: Job, kind: Kind, chosen: Path | None, default: Path, outcome: Outcome) -> Fetched | None:
+    folder = None
+    try:
+        folder = chosen or new_folder(default)
+        fetched = job._fetch(folder, checkpoint=kind == "checkpoint")
+    except NothingToFetchError:
+        return None
+    except Error as error:
+        again = f"{shlex.quote(str(folder or 'DIR'))}{' --checkpoint' if kind == 'checkpoint' else ''}"
+        raise Error(f"{error}\n`gpuyard fetch {job.id} {again}` tries again.") from None
+    finally:
+        if folder and not chosen:
+            with suppress(OSError):
+                folder.rmdir()  # Only if it is empty.
+    if fetched.digest == EMPTY_DIGEST:
+        return None
+    tell(f"{whereabouts(kind, fetched, folder, outcome.attempts)}.")
+    return fetched
+
+
+def _tell_retention(session: Session, task: Task) -> None:
+    if (found := kept(session, task)) and found.until:
+        until = datetime.fromtimestamp(found.until).astimezone().strftime("%Y-%m-%d %H:%M %Z")
+        size = format_size(found.keep_bytes_per_client)
+        tell(f"The provider keeps these files until {until}, unless your newer jobs leave over {size} there.")
