@@ -51,7 +51,7 @@ def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(yard, cli
     for name in (name for name in s3.names(bucket) if name.endswith("result.tar.00")):
         s3.api.put_object(Bucket=bucket, Key=name, Body=s3.read(bucket, name).replace(b"two", b"TWO"))
     said = cli("fetch", jobs[0], "again")
-    assert (said.code, "digest differs" in said.err, list((tmp_path / "again").iterdir())) == (1, True, [])
+    assert (said.code, "digest differs" in said.err, (tmp_path / "again").exists()) == (1, True, False)
 
 
 @pytest.mark.parametrize(("loss", "state"), [("drain", "late"), ("kill", "early")])
