@@ -2,12 +2,11 @@
 
 from eth_abi import encode
 
-from gpuyard_protocol.chain.calls import Call, Calls
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.calls import Call
 from gpuyard_protocol.model.addresses import ZERO_ADDRESS
 from gpuyard_protocol.model.types import Reason, Status
 from support.chain import PIN
-from support.released import SAMPLES
+from support.released import SAMPLES, use_market
 from support.yard import key_of
 
 
@@ -19,8 +18,7 @@ def deploy(sender, contract, arguments=b""):
 def test_the_released_bytecode_is_verified_and_settles_a_job(chain, cli):
     gate = deploy(chain.deployer, "MemberGate")
     rules = encode(["address", "address", *["uint256"] * 5], [ZERO_ADDRESS, gate, 0, 0, 600, 900, 300])
-    chain.scheduler = deploy(chain.deployer, "Scheduler", rules)
-    chain.reader, chain.calls = Reader(chain.node, chain.scheduler), Calls(chain.scheduler)
+    use_market(chain, deploy(chain.deployer, "Scheduler", rules))
     said = cli("verify", "--json")
     assert (said.code, said.json["gate"], "not our member list" in said.err) == (0, gate, False)
 
