@@ -17,6 +17,13 @@ PERIOD_SECONDS = 600
 _NOT_RUNS = {reason.label for reason in (Reason.CANCELLED, Reason.DECLINED, Reason.HANDED_BACK)}
 # With these the provider did its part, whatever became of the job.
 _KEPT = {reason.label for reason in (Reason.FINISHED, Reason.JOB_FAILED, Reason.TIME_LIMIT)}
+# A client's dead registry or URL, or a job that fits nowhere, ends like this at every provider. So these
+# count against a provider only once a later attempt of the job has been seen through.
+_UNPROVEN = (
+    *("pull_failed", "pull_stalled", "pull_rate_limited", "transfer_failed"),
+    *("registry_not_allowed", "url_not_allowed", "sealed_for_others", "spec_too_new"),
+    *("too_little_memory", "too_little_disk", "wrong_architecture"),
+)
 
 REPORT_OF_ASSIGNMENT = and_(
     reports.c.task == assignments.c.task,
@@ -61,24 +68,38 @@ def _count_endings(connection: Connection, which: ColumnElement[bool], changes: 
     # A provider must not choose, by its report, which others it is compared with.
     on_chain = func.coalesce(tasks.c.framework, assignments.c.image_name)
     what = (tasks.c.task_type, tasks.c.gpu, FRAMEWORK, on_chain, tasks.c.client, assignments.c.provider)
-    query = select(*what, endings.c.time, endings.c.reason, endings.c.cause).select_from(source).where(which)
+    how = (endings.c.time, endings.c.reason, endings.c.cause, tasks.c.job, tasks.c.task)
+    rows = connection.execute(select(*what, *how).select_from(source).where(which))
     queues, tallies, periods, by_client, by_framework = (
         changes[table] for table in schema.DERIVED_TABLES[1:]
     )
-    for task_type, gpu, framework, peers, client, provider, time, reason, cause in connection.execute(query):
+    for task_type, gpu, framework, peers, client, provider, time, reason, cause, job, task in rows:
         queues[gpu,]["running" if provider else "waiting"] -= 1
         if provider is None or reason == "cancelled":
             continue
-        (of_client := by_client[provider, client])["tasks"] += 1
-        of_client["kept"] += reason in _KEPT
-        if reason in _KEPT:
-            (of_framework := by_framework[provider, peers])["jobs"] += 1
-            of_framework["failed"] += reason != "finished"
-            of_client["failed"] += reason != "finished"
+        if reason not in _KEPT:
+            if cause not in _UNPROVEN:
+                by_client[provider, client]["tasks"] += 1
+        elif (reason, cause) != ("job_failed", "input_missing"):  # Its gateway may be why they never came.
+            failed = int(reason != "finished")
+            by_client[provider, client].update(tasks=1, kept=1, failed=failed)
+            by_framework[provider, peers].update(jobs=1, failed=failed)
+            for earlier in _unproven_failures(connection, client, job, task) if task != job else ():
+                by_client[earlier, client]["tasks"] += 1
         if reason not in _NOT_RUNS:
             (tally := tallies[task_type, gpu, framework])["runs"] += 1
             tally["successes"] += reason == "finished"
             periods[time // PERIOD_SECONDS, gpu, reason, cause]["runs"] += 1
+
+
+def _unproven_failures(connection: Connection, client: str, job: int, before: int) -> Sequence[str]:
+    """The provider of each such attempt of the job."""
+    ended = tasks.join(endings, endings.c.task == tasks.c.task)
+    query = select(assignments.c.provider).select_from(
+        ended.join(assignments, assignments.c.task == tasks.c.task)
+    )
+    of_job = (tasks.c.client == client, tasks.c.task.between(job, before - 1), tasks.c.job == job)
+    return connection.scalars(query.where(*of_job, endings.c.cause.in_(_UNPROVEN))).all()
 
 
 def _apply(connection: Connection, changes: Changes, sign: int) -> None:

@@ -16,6 +16,7 @@ from gpuyard_protocol.model.events import (
     StartRun,
     TaskAssigned,
     TaskEnded,
+    TaskRetried,
     TaskSubmitted,
 )
 from gpuyard_protocol.model.gpus import parse_gpu
@@ -56,8 +57,8 @@ def assigned(task=0, provider=PROVIDER, cluster=0):
     return [TaskAssigned(task, 2, cluster, 2**64 - 1), StartRun(task, provider, "", "team/image")]
 
 
-def ended(task=0, reason=Reason.FINISHED):
-    return [TaskEnded(task, 3, Ending(reason), 10**30)]
+def ended(task=0, reason=Reason.FINISHED, cause=None):
+    return [TaskEnded(task, 3, Ending(reason, cause), 10**30)]
 
 
 def mine(store, block, events):
@@ -278,6 +279,36 @@ def test_a_clients_broken_code_does_not_lower_a_providers_reliability(store):
     with store.database.read() as connection:
         records = read_records(connection, list(reasons), 0)
     assert [(one.tasks, one.reliability) for one in records.values()] == [(2, 18 / 22), (2, 16 / 22)]
+
+
+def test_a_failed_pull_or_transfer_counts_only_if_the_job_then_runs(store, location):
+    def records():
+        with store.database.read() as connection:
+            found = read_records(connection, [PROVIDER, OTHER], 0)
+        return [(one.tasks, one.reliability) for one in found.values()]
+
+    def attempt(task, provider, *ending):
+        begun = submitted(task) if task % 10 == 0 else [TaskRetried(task, task - task % 10, 1, 60)]
+        return begun + assigned(task, provider) + ended(task, *ending)
+
+    failed = Reason.PROVIDER_FAILED
+    dead = attempt(0, PROVIDER, failed, "pull_failed") + attempt(1, OTHER, failed, "pull_failed")
+    dead += attempt(10, PROVIDER, Reason.DECLINED, "url_not_allowed")
+    dead += attempt(20, OTHER, Reason.JOB_FAILED, "input_missing")
+    mine(store, 1, dead + attempt(30, PROVIDER, failed, "transfer_failed"))
+    assert records() == [(0, 0.8), (0, 0.8)]
+    later = attempt(31, OTHER, Reason.JOB_FAILED) + attempt(40, PROVIDER, failed, "gpu_failed")
+    mine(store, 2, later)
+    assert records() == [(2, 16 / 22), (1, 17 / 21)]
+
+    counted = tables(store.database)
+    with store.database.write() as connection:
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '0001'")
+        connection.exec_driver_sql("UPDATE by_client SET tasks = 9")
+    with closing(Database(location)) as migrated:
+        assert tables(migrated) == counted
+    store.rewind(Checkpoint(1, "hash"))
+    assert records() == [(0, 0.8), (0, 0.8)]
 
 
 @pytest.mark.parametrize(

@@ -67,11 +67,13 @@ function totals(pairs) {
 }
 
 function taskTable(tasks) {
+  // Only a public job has a name.
+  const named = (cell) => (tasks.some((task) => task.name) ? [cell] : []);
   const row = (task) => [
-    taskLink(task.task), task.name, `${task.gpu}:${task.size}`, task.framework, words(task.reason ?? task.state),
+    taskLink(task.task), ...named(task.name), `${task.gpu}:${task.size}`, task.framework, words(task.reason ?? task.state),
     providerLink(task.provider, `${task.provider?.slice(0, 10)}…`), when(task.submittedAt),
   ];
-  return table(["Task", "Name", "GPU", "Framework", "State", "Provider", "Submitted"], tasks.map(row), "No task has been submitted yet.");
+  return table(["Task", ...named("Name"), "GPU", "Framework", "State", "Provider", "Submitted"], tasks.map(row), "No task has been submitted yet.");
 }
 
 /* THE MARKET */
