@@ -14,7 +14,7 @@ from gpuyard_provider.provider import Provider
 
 def list_clusters(
     provider: Provider,
-    price: str,
+    price: str | None,
     *,
     yes: bool,
     gpu: str | None = None,
@@ -24,15 +24,22 @@ def list_clusters(
 ) -> list[Cluster]:
     """The price is per cluster if `gpu` names their shape, and per GPU if not."""
     currency = provider.reader.currency
-    per_second, longest = currency.parse_price(price), parse_duration(longest_task)
+    per_second, longest = currency.parse_price("0" if price is None else price), parse_duration(longest_task)
     require_fitness(provider)
     offers = [
         (shape, per_second * (1 if gpu else shape.size))
         for shape in registering.unlisted_clusters(provider, gpu, count)
     ]
+    points = []
+    if offers and price is None:
+        points.append("With no --price, anyone can use these GPUs for nothing.")
+    elif gpu and (shape := max((shape for shape, _ in offers), key=lambda one: one.size)).size > 1:
+        tell(f"The price is for a whole cluster of {shape.size} GPUs.")
     if stake := registering.stake_to_lock(provider, len(offers)):
         penalty = currency.format(provider.reader.rules.penalty)
-        confirm(f"This locks {currency.format(stake)} as stake. A lost task burns {penalty} of it.", yes)
+        points.append(f"This locks {currency.format(stake)} as stake. A lost task burns {penalty} of it.")
+    if points:
+        confirm(" ".join(points), yes)
     _wait_for_funds(provider, len(offers), stake)
     return registering.register(provider, offers, longest, take_over=take_over)
 

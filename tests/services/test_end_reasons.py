@@ -1,5 +1,7 @@
 """Each way in which a task ends, with a real daemon, and both sides' money checked to the wei."""
 
+import re
+
 import pytest
 
 from gpuyard_devnet.processes import free_port
@@ -106,7 +108,14 @@ def test_declined_is_free(yard, daemon):
 def test_handed_back_pays_only_a_job_that_can_resume(yard, daemon, cli, resumable):
     job = running(yard, resumable=resumable)
     yard.chain.pass_time(400)
-    assert cli("provider", "drain", "--config", daemon.config, "--yes").code == 0
+    said = cli("provider", "drain", "--config", daemon.config)
+    assert said.code == (0 if resumable else 2)
+    if not resumable:
+        assert re.search(
+            r"Task 0 cannot resume, so its [67]m.* and your 0.0+4\d* ETH for it are lost", said.err
+        )
+        assert daemon.clusters[0].mode is ClusterMode.OPEN
+        assert cli("provider", "drain", "--config", daemon.config, "--yes").code == 0
     check(yard, daemon, job, "handed_back", lambda: held_for(yard, job.id) if resumable else 0)
     assert daemon.clusters[0].mode is ClusterMode.PAUSED
 

@@ -89,6 +89,25 @@ def test_a_provider_prices_earns_is_paid_out_and_retires(yard, cli):
     assert provider("payout", daemon.address, key=key_of(owner)).json["payout"] == daemon.address
 
 
+def test_no_gpu_is_listed_for_nothing_or_at_a_share_of_its_price_by_surprise(cli, chain, shared_engine):
+    def provider(*arguments):
+        return cli("provider", *arguments, "--config", "provider.toml", "--json")
+
+    def prices(*arguments):
+        return [int(one["price_per_second"]) // 10**15 for one in provider(*arguments).json]
+
+    provider("init", "--engine", shared_engine.host, "--network", "none", "--cpu-slots", 2, "--shapes", "1,2")
+    said = provider("register")
+    assert (said.code, "for nothing" in said.err, chain.reader.all_clusters()) == (2, True, [])
+    assert prices("register", "--price", "3.6", "--yes") == [1, 1, 2]
+    for clusters in ((), ("--cluster", 1, "--cluster", 2)):
+        said = provider("price", "7.2", *clusters)
+        assert (said.code, "--per gpu" in said.err, prices("price")) == (2, True, [1, 1, 2])
+    assert prices("price", "7.2", "--per", "gpu") == [2, 2, 4]
+    assert prices("price", "10.8", "--cluster", 2) == [3]
+    assert prices("price", "3.6", "--per", "cluster") == [1, 1, 1]
+
+
 @pytest.mark.long
 def test_a_lab_deploys_invites_and_revokes(chain, tmp_path):
     def person(name, **env):
@@ -136,7 +155,24 @@ def test_a_market_pays_in_an_awkward_token(cli, chain):
     abi = Abi(built["abi"], bytes.fromhex(built["evm"]["bytecode"]["object"]))
     token = chain.deployer.transact(Call(None, abi.deployment())).contract
     assert "not an ERC-20" in cli("deploy", "--token", chain.scheduler, "--yes").err
-    scheduler = cli("deploy", "--token", token, "--yes", "--json").json["scheduler"]
+    assert "Say with --stake how much USDX" in cli("deploy", "--token", token, "--yes").err
+    scheduler = cli("deploy", "--token", token, "--stake", "2", "--yes", "--json").json["scheduler"]
+    config = ("--config", "provider.toml")
+    cli(
+        "provider", "init", *config, "--scheduler", scheduler, "--network", "none", "--engine", "unix:///none"
+    )
+    for command in (
+        ("provider", "payout", token, *config),
+        ("wallet", "withdraw", "--to", token, "--scheduler", scheduler),
+        ("wallet", "deposit", "1", "--to", token, "--scheduler", scheduler),
+        ("invite", token, "--fund", "1", "--scheduler", scheduler),
+    ):
+        said = cli(*command, "--yes")
+        assert (said.code, "is this market's token" in said.err) == (2, True)
+    said = cli("provider", "payout", chain.scheduler, *config)
+    assert (said.code, f"{chain.scheduler} is a contract" in said.err) == (2, True)
+    assert "Nobody has the key" in cli("provider", "payout", f"0x{0xDEAD:040x}", *config, "--yes").err
+    assert cli("provider", "payout", *config, "--json").json["payout"] == chain.client.address
     job = (*RUN, "--max-price", "3.6", "--time-limit", "1h", "--yes", "--scheduler", scheduler)
     assert "holds 0 USDX, and needs 3.6 USDX" in cli(*job).err
 

@@ -17,7 +17,11 @@ def deploy(
     members: Annotated[bool, typer.Option("--members", help="Admit only those whom you invite.")] = False,
     gate: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A gate contract of your own.")] = None,
     stake: Annotated[
-        str | None, typer.Option(metavar="X", help="Locked per cluster.  [default: 0.01, or 0 with a gate]")
+        str | None,
+        typer.Option(
+            metavar="X",
+            help="Locked per cluster. An open token market needs one.  [default: 0.01, or 0 with a gate]",
+        ),
     ] = None,
     penalty: Annotated[
         str | None, typer.Option(metavar="X", help="Burned per lost task.  [default: a tenth of the stake]")
@@ -57,13 +61,22 @@ def deploy(
         if gate and not node.has_code(gate):
             raise InputError(f"There is no gate contract at {gate}.")
         currency = currency_of(node, token)
-        usual = 0 if members or gate else max(10**currency.decimals // 100, 1)
+        if token and stake is None and not (members or gate):
+            raise InputError(
+                f"Say with --stake how much {currency.symbol} each cluster locks, as that can never change. "
+                "What an hour of a GPU costs is a fair amount."
+            )
+        usual = 0 if members or gate else 10**currency.decimals // 100
         locked = usual if stake is None else currency.parse(stake)
         rules = Rules(
             token, gate, locked, locked // 10 if penalty is None else currency.parse(penalty), *windows
         )
         fee = currency_of(node, None).format(highest_deployment_fee(sender, rules, members=members), 3)
-        confirm(f"Deploying on chain {node.chain_id} costs at most {fee} of gas.", yes)
+        confirm(
+            f"The stake is {currency.format(rules.stake)} and the penalty {currency.format(rules.penalty)}, "
+            f"for good. Deploying on chain {node.chain_id} costs at most {fee} of gas.",
+            yes,
+        )
         scheduler = deploy_market(sender, rules, members=members)
         tell(f"The market is at {scheduler}.")  # Now, in case the rest fails.
         shared_rpc = None if may_hold_key(config.need_rpc()) else config.rpc

@@ -24,6 +24,7 @@ def invite(
 ) -> None:
     """Admit a member, and send it gas and balance."""
     from gpuyard_cli.connection import open_session
+    from gpuyard_cli.recipients import check_recipient
     from gpuyard_protocol.chain.calls import Call
     from gpuyard_protocol.chain.members import Members
     from gpuyard_protocol.chain.tokens import currency_of
@@ -37,7 +38,8 @@ def invite(
         lacking = max(_GAS_FOR_A_START * sender.gas_price() - session.node.balance(member), 0)
         for_gas = Money(coin.parse(gas) if gas else lacking if fund else 0, coin)
         if balance.amount or for_gas.amount:
-            confirm(f"This gives {member} a balance of {balance}, and {for_gas} for gas.", yes)
+            warning = check_recipient(reader, member)
+            confirm(f"This gives {member} a balance of {balance}, and {for_gas} for gas.{warning}", yes)
         if members:
             members.admit(member)
         if for_gas.amount:

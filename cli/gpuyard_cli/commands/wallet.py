@@ -87,11 +87,12 @@ def withdraw(
 
 
 def _other_account(session: "Session", given: str | None, money: Money, yes: bool) -> str | None:
+    from gpuyard_cli.recipients import check_recipient
     from gpuyard_protocol.model.addresses import parse_address
 
     if given is None or (address := parse_address(given)) == session.account.address:
         return None
-    confirm(f"This gives {money} to {address}.", yes)
+    confirm(f"This gives {money} to {address}.{check_recipient(session.reader, address)}", yes)
     return address
 
 

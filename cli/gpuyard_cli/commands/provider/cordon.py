@@ -1,11 +1,15 @@
 """Keeping new tasks off clusters, and taking running ones off too."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gpuyard_cli.options import Clusters, Hosts, Json, ProviderConfig, Yes
-from gpuyard_cli.terminal import show, show_json
+from gpuyard_cli.terminal import confirm, show, show_json
 from gpuyard_protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from gpuyard_protocol.model.types import Cluster
+    from gpuyard_provider.provider import Provider
 
 
 def cordon(
@@ -16,7 +20,7 @@ def cordon(
     as_json: Json = False,
 ) -> None:
     """Take no new tasks. Running ones go on."""
-    _set("cordoned", config, cluster, host, as_json)
+    _set("cordoned", config, cluster, host, yes, as_json)
 
 
 def drain(
@@ -26,8 +30,8 @@ def drain(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Cordon, and move running tasks or hand them back. Only a resumable one moves, or pays for its time."""
-    _set("draining", config, cluster, host, as_json)
+    """Cordon, and move running tasks or hand them back. It asks first if that loses work and pay."""
+    _set("draining", config, cluster, host, yes, as_json)
 
 
 def uncordon(
@@ -38,7 +42,7 @@ def uncordon(
     as_json: Json = False,
 ) -> None:
     """Take tasks again."""
-    _set("uncordoned", config, cluster, host, as_json)
+    _set("uncordoned", config, cluster, host, yes, as_json)
 
 
 def _set(
@@ -46,6 +50,7 @@ def _set(
     config: Path | None,
     only: list[int] | None,
     hosts: list[str] | None,
+    yes: bool,
     as_json: bool,
 ) -> None:
     from gpuyard_provider import registering
@@ -54,9 +59,11 @@ def _set(
     if hosts and only:
         raise InputError("Name hosts or clusters, not both.")
     if hosts:
-        return _set_hosts(state, config, hosts, as_json)
+        return _set_hosts(state, config, hosts, yes, as_json)
     with Provider(config) as provider:
         clusters = provider.clusters(only or ())
+        if state == "draining":
+            _confirm_losses(provider, clusters, yes)
         if state == "uncordoned":
             for cluster in clusters:
                 provider.journal.uncordon(cluster.index)
@@ -70,12 +77,17 @@ def _set(
     return None
 
 
-def _set_hosts(state: str, config: Path | None, hosts: list[str], as_json: bool) -> None:
+def _set_hosts(state: str, config: Path | None, hosts: list[str], yes: bool, as_json: bool) -> None:
     from gpuyard_provider.fleet.orders import require_hosts
+    from gpuyard_provider.fleet.snapshot import hosts_of
     from gpuyard_provider.provider import Provider
 
     with Provider(config) as provider:
         require_hosts(provider, set(hosts) - provider.journal.host_cordons().keys())
+        if state == "draining":
+            runs = [run for run in provider.journal.open_runs() if run.holds_devices]
+            there = {run.task for run in runs if set(hosts_of(run.devices)) & set(hosts)}
+            _confirm_losses(provider, [one for one in provider.clusters() if one.task in there], yes)
         for host in hosts:
             if state == "uncordoned":
                 provider.journal.uncordon_host(host)
@@ -85,3 +97,21 @@ def _set_hosts(state: str, config: Path | None, hosts: list[str], as_json: bool)
         show_json({"state": state, "hosts": hosts})
     else:
         show(f"{state.capitalize()}: {', '.join(hosts)}.")
+
+
+def _confirm_losses(provider: "Provider", clusters: "list[Cluster]", yes: bool) -> None:
+    """A task that can resume is paid for its time, and one that is cancelled stops anyway."""
+    from gpuyard_protocol.chain.clock import ChainClock
+    from gpuyard_protocol.model.units import format_duration
+
+    reader = provider.reader
+    held = reader.tasks(one.task for one in clusters if one.task is not None)
+    now, losses = ChainClock().now(reader.node.block()), []
+    for task in (task for task in held if not (task.ended or task.terms.resumable or task.cancelled_at)):
+        used = min(max(now - task.assigned_at, 0), task.terms.time_limit)
+        losses.append(
+            f"Task {task.index} cannot resume, so its {format_duration(used)} of work and your "
+            f"{reader.currency.format(used * task.price, 3)} for it are lost."
+        )
+    if losses:
+        confirm("\n".join([*losses, "`gpuyard provider cordon` would let running tasks finish."]), yes)

@@ -16,6 +16,7 @@ def payout(
 ) -> None:
     """Show or name the account that gets the earnings. Only that account can change it again."""
     from gpuyard_cli.connection import unlock_key
+    from gpuyard_cli.recipients import check_recipient
     from gpuyard_protocol.chain.sender import Sender
     from gpuyard_protocol.model.addresses import parse_address
     from gpuyard_provider.provider import Provider
@@ -24,13 +25,14 @@ def payout(
     with Provider(config) as provider:
         present = provider.reader.payout(provider.address)
         if wanted and wanted != present:
+            warning = check_recipient(provider.reader, wanted)
             call = provider.calls.set_payout(provider.address, wanted)
             key = provider.account if present == provider.address else unlock_key()
             if key.address != present:
                 raise Error(
                     f"Only {present} can change the payout address. Use its key as GPUYARD_PRIVATE_KEY."
                 )
-            confirm(f"Earnings and stake will be {wanted}'s, and only its key can undo that.", yes)
+            confirm(f"Earnings and stake will be {wanted}'s, and only its key can undo that.{warning}", yes)
             if key is provider.account:
                 provider.sender.transact(call)
             else:

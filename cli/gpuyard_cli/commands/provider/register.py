@@ -15,9 +15,9 @@ def register(
         int | None, typer.Option(min=1, metavar="N", help="How many clusters.  [default: all that fit]")
     ] = None,
     price: Annotated[
-        str,
+        str | None,
         typer.Option(metavar="P", help="Per hour, in whole coins: for a GPU, or with --gpu for that shape."),
-    ] = "0",
+    ] = None,
     longest_task: Annotated[str, typer.Option(metavar="T", help="The longest task to take.")] = "7d",
     take_over: Annotated[
         bool, typer.Option("--take-over", help="Take this key over from a machine that is gone.")
