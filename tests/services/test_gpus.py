@@ -169,3 +169,8 @@ def test_another_accelerator_is_rented_by_its_device_nodes(yard, tmp_path):
     job = yard.submit(f"echo $GPUYARD_GPU_COUNT $(ls {tmp_path})", gpu="mi300x")
     assert job.wait(60).status == "finished"
     assert "1 card0 control" in job.logs()
+
+    (tmp_path / "control").unlink()  # As a driver's upgrade may. The engine says only "no such file".
+    failed = yard.submit("true", gpu="mi300x", retries=0).wait(60)
+    assert (failed.reason, failed.cause) == ("provider_failed", "gpu_failed")
+    daemon.all_are(ClusterMode.PAUSED)

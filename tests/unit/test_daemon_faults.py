@@ -7,16 +7,17 @@ from unittest.mock import Mock, patch
 import pytest
 
 from gpuyard_protocol.errors import Error
-from gpuyard_protocol.model.types import Ending, Reason
+from gpuyard_protocol.model.types import Ending, Reason, Status
 from gpuyard_provider.background import keep_doing
 from gpuyard_provider.host.health import Check, Health
 from gpuyard_provider.journal import Journal
+from gpuyard_provider.plan.runs import begin_runs
 from gpuyard_provider.reporter import Reporter
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Phase
 from gpuyard_provider.runtime.interface import EngineError, Exit
 from gpuyard_provider.work import worker
-from support.snapshots import run_of, task
+from support.snapshots import cluster, observation, run_of, task
 from support.waiting import eventually
 
 DRAINED = Ending(Reason.HANDED_BACK, "drained")
@@ -101,3 +102,34 @@ def test_a_check_that_can_never_run_says_why_no_cluster_opens(monkeypatch):
     health = Health([Check("network", Mock(side_effect=EngineError("It is forbidden.")), 5)], Mock())
     assert not health.look("network")
     assert health.troubles() == {None: "It is forbidden."}
+
+
+@pytest.mark.parametrize("fault", [OSError("nft is gone"), KeyError("odd")])
+def test_a_check_that_raises_does_not_keep_its_last_pass(fault):
+    health = Health([Check("network", Mock(side_effect=["fine", fault]), 5)], Mock())
+    assert (health.look("network"), health.look("network")) == (True, False)
+    assert "The network check cannot run" in health.troubles()[None]
+
+
+def test_a_check_that_can_no_longer_run_does_not_keep_its_last_pass(monkeypatch):
+    down = EngineError("It is forbidden.")
+    health = Health([Check("network", Mock(side_effect=["fine", down, down]), 5)], Mock())
+    assert (health.look("network"), health.look("network")) == (True, True)
+    monkeypatch.setattr("gpuyard_provider.host.health.FIRST_FINDING_SECONDS", 0)
+    assert not health.look("network")
+
+
+def test_a_check_that_hangs_does_not_keep_its_last_pass(monkeypatch):
+    monkeypatch.setattr("gpuyard_provider.host.health.CHECK_TIMEOUT", -1)
+    meanwhile = []
+    health = Health([Check("disk", lambda: meanwhile.append(health.troubles()) or "fine", 5)], Mock())
+    health.look("disk")
+    health.look("disk")
+    assert "hangs" in meanwhile[1][None]
+    assert health.troubles() == {}
+
+
+def test_a_task_that_a_lost_journal_began_is_not_run_again():
+    seen = observation([cluster(0)], [task(0, 0, status=Status.TRAINING)])
+    [begin] = begin_runs(seen)
+    assert begin.run.verdict == Ending(Reason.PROVIDER_FAILED, "run_lost")

@@ -8,7 +8,7 @@ from gpuyard_provider.runs import Phase, Run
 from gpuyard_provider.runtime.interface import Exit
 
 # A job that breaks one of these limits gets no time to go on breaking it.
-STOPPED_AT_ONCE = ("disk_full", "host_disk_full", "too_many_processes")
+STOPPED_AT_ONCE = ("host_disk_full", "too_many_processes")
 
 # These only choose the word. Whatever a job prints, the failure stays its own.
 _LAST_WORDS = {
