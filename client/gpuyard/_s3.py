@@ -21,6 +21,11 @@ class S3:
     def __init__(self) -> None:
         self._clients: dict[str, Any] = {}
 
+    @property
+    def keys_are_temporary(self) -> bool:
+        """Presigned URLs expire with such keys, so a job needs a gateway as its second way out."""
+        return bool((keys := self._session.get_credentials()) and keys.token)
+
     def check(self, place: BucketPath) -> None:
         with self._using(place) as client:
             client.head_bucket(Bucket=place.bucket)
@@ -71,7 +76,9 @@ class S3:
 
         session = boto3.Session()
         if (keys := session.get_credentials()) and keys.token:
-            log.warning("Your bucket keys are temporary. A job loses its bucket when they expire.")
+            log.warning(
+                "Your bucket keys are temporary. Once they expire, only a job's provider has its new files."
+            )
         return session
 
     def _client(self, bucket: str) -> Any:

@@ -55,7 +55,9 @@ def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(yard, cli
 
 
 @pytest.mark.parametrize(("loss", "state"), [("drain", "late"), ("kill", "early")])
-def test_a_retry_on_another_provider_goes_on_from_the_checkpoint(yard, cli, s3, bucket, loss, state):
+def test_a_retry_on_another_provider_goes_on_from_the_checkpoint(
+    yard, cli, s3, bucket, tmp_path, loss, state
+):
     daemons = {one.address: one for one in (yard.add_daemon(), yard.add_daemon())}
     request = {"bucket": f"s3://{bucket}", "providers": list(daemons), "resumable": True}
     job = yard.submit(COUNTING, checkpoint_every="1s" if loss == "kill" else "1h", **request)
@@ -71,6 +73,9 @@ def test_a_retry_on_another_provider_goes_on_from_the_checkpoint(yard, cli, s3, 
     assert (outcome.status, outcome.attempts, outcome.provider != first.address) == ("finished", 2, True)
     assert f"found: {state}" in log
     assert "unreachable" not in log
+    for daemon in daemons.values():
+        daemon.stop()
+    assert (job.fetch(tmp_path / "saved", checkpoint=True) / "state").read_text() == f"{state}\n"
 
 
 def test_a_log_is_followed_through_the_bucket_across_segments_and_a_restart(yard, bucket):

@@ -1,5 +1,7 @@
 """The gateway, served over TLS as the daemon serves it."""
 
+import hashlib
+import shutil
 import socket
 import ssl
 import time
@@ -11,6 +13,7 @@ import pytest
 
 from gpuyard._gateway import Gateway
 from gpuyard_devnet.processes import free_port
+from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.types import Ending, MarketId, Profile, Reason
 from gpuyard_protocol.settings.keys import new_key
 from gpuyard_protocol.wire.signing import GatewayRequest
@@ -25,7 +28,8 @@ from gpuyard_provider.transfer.cache import Cache
 from support.snapshots import run_of, task
 
 MARKET, CLIENT = MarketId(1, "0x" + "33" * 20), new_key()
-LOG, RESULT = "/v1/tasks/5/log", "/v1/tasks/5/result"
+LOG, RESULT, CHECKPOINT = (f"/v1/tasks/5/{name}" for name in ("log", "result", "checkpoint"))
+CODE = Input(digest=hashlib.sha256(b"code").hexdigest(), size=4)
 
 
 @pytest.fixture
@@ -35,6 +39,8 @@ def http(tmp_path):
             journal.add(run := run_of(task(index, 0, client=CLIENT.address), ending=Ending(Reason.FINISHED)))
             RunFiles.of(tmp_path, run.key).say("private")
             RunFiles.of(tmp_path, run.key).result.write_text("private")
+            RunFiles.of(tmp_path, run.key).checkpoint.write_text("private")
+        journal.add(run_of(task(7, 0, client=CLIENT.address), uploads=(CODE,)))
         listen = f"127.0.0.1:{free_port()}"
         with (
             serving(
@@ -56,7 +62,7 @@ def connect(http):
     return context.wrap_socket(socket.create_connection(("127.0.0.1", http.base_url.port), timeout=30))
 
 
-@pytest.mark.parametrize("path", [LOG, RESULT])
+@pytest.mark.parametrize("path", [LOG, RESULT, CHECKPOINT])
 def test_only_the_clients_fresh_signature_of_this_very_request_opens_it(http, path):
     good = signed(path)["Authorization"]
     expires, signature = good.split()[1].split(".")
@@ -77,6 +83,20 @@ def test_only_the_clients_fresh_signature_of_this_very_request_opens_it(http, pa
         name for name, one in answers.items() if one.status_code not in (401, 403) or "private" in one.text
     ] == []
     assert "private" in http.get(path, headers={"Authorization": good}).text
+
+
+def test_anyone_may_read_how_long_files_are_kept(http, tmp_path):
+    terms = {"keep_seconds": 72 * 3600, "keep_bytes_per_client": shutil.disk_usage(tmp_path).total // 10}
+    assert http.get("/v1/terms").json() == terms
+    assert http.get("/v1/tasks/5/kept").status_code == 401
+
+
+@pytest.mark.parametrize(("left", "wanted"), [(b"code", {}), (b"torn", {CODE.digest: 0})])
+def test_an_upload_goes_on_though_a_daemon_died_while_it_hashed_it(http, tmp_path, left, wanted):
+    with Cache(tmp_path).writing(CLIENT.address, CODE.digest) as part:
+        part.write_bytes(left)
+    path = "/v1/tasks/7/inputs"
+    assert http.get(path, headers=signed(path, task=7)).json() == {"inputs": wanted}
 
 
 def test_a_large_request_is_refused(http):

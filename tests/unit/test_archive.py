@@ -10,52 +10,18 @@ from hypothesis import given as for_any
 from hypothesis import strategies as st
 
 from gpuyard_protocol.errors import ResultError
-from gpuyard_protocol.wire.archive import EMPTY_DIGEST, Writer, file_digest, relay, repack
+from gpuyard_protocol.wire.archive import Writer, relay
 from gpuyard_protocol.wire.unpacking import unpack
-
-
-def entry(name, content=b"", **attributes):
-    info = tarfile.TarInfo(name)
-    for key, value in {"size": len(content), **attributes}.items():
-        setattr(info, key, value)
-    return info, io.BytesIO(content)
+from support.archives import entry, link, tar_of
 
 
 @pytest.fixture
 def tar(tmp_path):
     def tar(*entries):
-        with tarfile.open(tmp_path / "given.tar", "w") as archive:
-            for info, content in entries:
-                archive.addfile(info, content)
+        (tmp_path / "given.tar").write_bytes(tar_of(*entries))
         return tmp_path / "given.tar"
 
     return tar
-
-
-def test_the_digest_depends_on_the_files_alone(tar, tmp_path):
-    def digest(*entries):
-        repack(tar(*entries), tmp_path / "packed")
-        return file_digest(tmp_path / "packed")
-
-    plain = digest(entry("out/a", b"1"), entry("out/b", b"1"))
-    assert plain == digest(entry("x/b", b"1", mtime=9, uid=5, mode=0o600), entry("x/a", b"1", uname="me"))
-    assert plain == digest(entry("out/b", b"1"), entry("out/a", type=LNKTYPE, linkname="out/b"))
-    assert plain != digest(entry("out/a", b"1"), entry("out/b", b"2"))
-    assert digest(entry("out", type=DIRTYPE)) == EMPTY_DIGEST
-
-
-def test_files_come_back_without_links_or_special_modes(tar, tmp_path):
-    name = "d/" + "é" * 100
-    given = tar(
-        entry(f"out/{name}", b"x", mode=0o6777),
-        entry("out/d", type=DIRTYPE),
-        entry("out/link", type=SYMTYPE, linkname="d"),
-    )
-    assert repack(given, tmp_path / "packed") == ["link"]
-    (tmp_path / "to/d").mkdir(parents=True)
-    unpack(tmp_path / "packed", tmp_path / "to")
-    assert (tmp_path / "to" / name).read_bytes() == b"x"
-    assert (tmp_path / "to" / name).stat().st_mode & 0o7100 == 0o100
 
 
 @pytest.mark.parametrize(
@@ -88,17 +54,13 @@ def test_one_unsafe_entry_means_that_nothing_is_written(tar, tmp_path, name, att
     folder.mkdir()
     (tmp_path / "outside").mkdir()
     (folder / "mine").write_text("kept")
-    for link, target in {"away": "../outside", "broken": "nothing", "loop": "loop", "here": "."}.items():
-        (folder / link).symlink_to(target)
+    for mine, target in {"away": "../outside", "broken": "nothing", "loop": "loop", "here": "."}.items():
+        (folder / mine).symlink_to(target)
     before = sorted(tmp_path.glob("*/*"))
     with pytest.raises(ResultError):
         unpack(given, folder)
     assert sorted(tmp_path.glob("*/*")) == before
     assert (folder / "mine").read_text() == "kept"
-
-
-def link(name, target, kind=SYMTYPE):
-    return entry(name, type=kind, linkname=target)
 
 
 def test_links_that_stay_inside_are_unpacked_and_relayed(tmp_path):
@@ -168,10 +130,7 @@ def test_too_many_entries_are_refused(tar, tmp_path, monkeypatch):
 
 
 def _sound_archive():
-    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w", format=tarfile.PAX_FORMAT) as archive:
-        for info, file in (entry("d", type=DIRTYPE), entry("d/" + "é" * 60, b"1"), entry("d/b", b"2")):
-            archive.addfile(info, file)
-    return content.getvalue()[:4096]
+    return tar_of(entry("d", type=DIRTYPE), entry("d/" + "é" * 60, b"1"), entry("d/b", b"2"))[:4096]
 
 
 FIELDS = st.sampled_from([0, 2, 100, 124, 125, 156, 157, 257, 345, 482])
@@ -203,10 +162,9 @@ def test_any_damage_gives_files_inside_the_folder_or_a_named_error(tmp_path_fact
     for read in (
         lambda: unpack(source, folder / "a/b"),
         lambda: list(relay(source)),
-        lambda: repack(source, folder / "again"),
     ):
         with suppress(ResultError):
             read()
     made = {path for path in folder.rglob("*") if not path.is_relative_to(folder / "a/b")}
-    assert made <= {folder / name for name in ("given", "again", "a")}
+    assert made <= {folder / name for name in ("given", "a")}
     assert all(path.resolve().is_relative_to(folder / "a/b") for path in (folder / "a/b").rglob("*"))

@@ -2,13 +2,15 @@
 
 import threading
 from dataclasses import replace
-from unittest.mock import Mock
+from itertools import chain, repeat
+from unittest.mock import MagicMock, Mock
 
 import pytest
 
 import gpuyard
-from gpuyard import _job
+from gpuyard import _courier, _job
 from gpuyard._courier import Courier
+from gpuyard._gateway import DamagedError
 from gpuyard_protocol.model.spec import Input, Spec
 from gpuyard_protocol.model.types import Block, Reason, Rules, Status
 from support.snapshots import task
@@ -41,3 +43,43 @@ def test_staying_to_send_files_ends_a_task_that_is_overdue():
     courier.close()
     assert not staying.is_alive()
     session.calls.expire.assert_called_with(0)
+
+
+@pytest.fixture
+def owing(monkeypatch):
+    """A market with a job that has a provider, and does not have its code yet."""
+    monkeypatch.setattr(_courier, "_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(_courier, "open_gateway", Mock())
+    session, assigned, spec = MagicMock(), task(0, 0), Spec(code=Input(digest="0" * 64, size=1))
+    session.reader.rules, session.spec.return_value = Rules(), spec
+    session.node.block.return_value = Block(1, "hash", "parent", assigned.assigned_at)
+    session.gateway = _courier.open_gateway.return_value
+    session.gateway.wanted_inputs.side_effect = lambda: {spec.code.digest: 0}
+    session.courier = Courier(session)
+    session.close = session.courier.close
+
+    def close(reads):
+        session.reader.tasks.side_effect = chain(reads, repeat([assigned]))
+        session.courier.carry(0, spec, assigned.terms)
+        gpuyard.Market(session).close()
+
+    return session, close
+
+
+def test_closing_a_market_sends_the_files_though_a_read_of_the_chain_fails(owing):
+    session, close = owing
+    close([gpuyard.RpcUnavailableError("It is busy.")] * 10)
+    session.gateway.send_input.assert_called_once()
+
+
+def test_closing_a_market_raises_if_the_node_stays_down(owing, monkeypatch):
+    monkeypatch.setattr(_courier, "_OUTAGE_SECONDS", 0.05)
+    with pytest.raises(gpuyard.RpcUnavailableError):
+        owing[1](repeat(gpuyard.RpcUnavailableError("It is down.")))
+
+
+def test_an_upload_that_the_provider_had_damaged_is_sent_again(owing):
+    session, close = owing
+    session.gateway.send_input.side_effect = [DamagedError(), None]
+    close([])
+    assert session.gateway.send_input.call_count == 2

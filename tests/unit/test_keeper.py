@@ -1,0 +1,177 @@
+"""A run's checkpoints and result, with an engine and a bucket that misbehave on cue."""
+
+import threading
+import time
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from tarfile import DIRTYPE
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from gpuyard_protocol.model.spec import Spec
+from gpuyard_protocol.model.types import Ending, Reason
+from gpuyard_protocol.wire.bucket import Manifest
+from gpuyard_provider.config import JobsConfig
+from gpuyard_provider.journal import Journal
+from gpuyard_provider.run_files import RunFiles
+from gpuyard_provider.runs import Phase, RunError
+from gpuyard_provider.runtime.interface import Exit
+from gpuyard_provider.transfer import shipper, web
+from gpuyard_provider.transfer.redelivery import redeliver
+from gpuyard_provider.work.keeper import Keeper
+from support.archives import entry, tar_of
+from support.snapshots import run_of, task
+
+GOOD = [entry("checkpoint/state", b"good" * 10_000)]
+
+
+class FaultyBucket(BaseHTTPRequestHandler):
+    """Answers a PUT whose path holds a key of `faults` with the next of its statuses and S3 codes."""
+
+    def do_GET(self):
+        self.answer(
+            *((200, self.server.objects[self.path]) if self.path in self.server.objects else (404, b""))
+        )
+
+    def do_PUT(self):
+        content = self.rfile.read(int(self.headers["Content-Length"]))
+        for word, faults in self.server.faults.items():
+            if word in self.path and faults:
+                status, code = faults.pop()
+                return self.answer(status, f"<Error><Code>{code}</Code></Error>".encode())
+        self.server.objects[self.path] = content
+        return self.answer(200, b"")
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def bucket():
+    with ThreadingHTTPServer(("127.0.0.1", 0), FaultyBucket) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        result, saved = (
+            {"index": f"{url}/{one}.json", "parts": [f"{url}/{one}"] * 32} for one in ("result", "saved")
+        )
+        urls = {"put_log": [f"{url}/log"] * 24, "put_result": result}
+        manifest = Manifest(inputs={}, attempts=[urls | {"put_checkpoint": saved, "get_checkpoint": saved}])
+        server.objects, server.faults = {"/manifest": manifest.model_dump_json().encode()}, {}
+        server.manifest_url = f"{url}/manifest"
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A run that has just finished, on a provider with no gateway. `folders` is what its container has."""
+    with closing(Journal(tmp_path)) as journal:
+        journal.add(run := run_of(task(0, 0), phase=Phase.PACK, verdict=Ending(Reason.FINISHED)))
+        (files := RunFiles.of(tmp_path, run.key)).say("running")
+        folders = {"output": [entry("output/model", b"weights")], "checkpoint": []}
+        shop = Mock(journal=journal, state=tmp_path, conductor=None, has_gateway=False)
+        shop.jobs = JobsConfig(network="trusted")
+        shop.machine.limits.return_value.disk, shop.caretaker.spare_disk.return_value = 100_000, 10**9
+        shop.runtime.read_folder = lambda _, name: [tar_of(entry(name, type=DIRTYPE), *folders[name])]
+        shop.runtime.exit.return_value = Exit(0, out_of_memory=False)
+
+        def keeper(bucket=None):
+            brief = shop.read_brief.return_value = Mock(spec=["spec", "sealed"], sealed=Mock())
+            brief.spec, brief.sealed.manifest_url = Spec(), bucket and bucket.manifest_url
+            return Keeper(shop, run, brief)
+
+        yield SimpleNamespace(shop=shop, files=files, folders=folders, keeper=keeper, key=run.key)
+
+
+@pytest.mark.parametrize(
+    "later",
+    [[], [entry("checkpoint/step-2", type=DIRTYPE)], [entry("checkpoint/state", b"to")]],
+    ids=["emptied", "only a folder", "half written"],
+)
+def test_the_last_good_checkpoint_outlives_a_job_that_is_replacing_it(job, later):
+    keeper, job.folders["checkpoint"] = job.keeper(), GOOD
+    assert keeper._save_running()
+    for info, _ in later:
+        info.mtime = time.time()
+    job.folders["checkpoint"] = later
+    assert not any(keeper._save_running() for _ in range(5))
+    job.shop.runtime.exit.return_value = Exit(137, out_of_memory=False)
+    keeper.save_last_checkpoint(Reason.TIME_LIMIT)
+    assert b"goodgood" in job.files.checkpoint.read_bytes()
+
+
+def test_a_checkpoint_that_never_rests_is_saved_all_the_same_and_so_is_a_smaller_last_one(job):
+    keeper = job.keeper()
+    job.folders["checkpoint"] = [entry("checkpoint/state", bytes(40_000), mtime=time.time())]
+    assert [keeper._save_running() for _ in range(3)] == [False, False, True]
+    job.folders["checkpoint"] = [entry("checkpoint/state", b"last words")]
+    keeper.save_last_checkpoint(Reason.CANCELLED)
+    assert b"last words" in job.files.checkpoint.read_bytes()
+
+
+@pytest.mark.parametrize(("output", "is_kept"), [([], True), ([entry("output/model", b"1")], False)])
+def test_a_finished_jobs_checkpoint_is_kept_only_if_its_output_lacks_the_work(job, output, is_kept):
+    job.folders |= {"output": output, "checkpoint": GOOD}
+    (keeper := job.keeper()).save_last_checkpoint(Reason.FINISHED)
+    keeper.save_result()
+    assert job.files.checkpoint.exists() is is_kept
+
+
+def test_a_result_that_is_cut_fails_the_job_and_names_the_rest(job):
+    job.folders["output"] = [entry(f"output/{name}", bytes(30_000)) for name in "abcd"]
+    job.keeper().save_result()
+    assert job.shop.journal.run(job.key).verdict == Ending(Reason.JOB_FAILED, "disk_full")
+    assert job.files.result.stat().st_size > 90_000
+    assert job.files.log.read_text().endswith(": a\n")
+
+
+def test_an_upload_that_s3_times_out_is_tried_again(job, bucket):
+    bucket.faults["result"] = [(400, "RequestTimeout")]
+    with closing(job.keeper(bucket)) as keeper:
+        keeper.save_result()
+    assert bucket.objects["/result"] == job.files.result.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "is_billed"), [(403, "AccessDenied", True), (503, "SlowDown", False)]
+)
+def test_a_result_that_cannot_be_delivered_is_kept_and_delivered_later(
+    job, bucket, monkeypatch, status, code, is_billed
+):
+    monkeypatch.setattr(web, "PATIENCE", -1)
+    monkeypatch.setattr(web, "_MIN_TRIES", 1)
+    bucket.faults["result"] = [(status, code)] * 2
+    with closing(job.keeper(bucket)) as keeper:
+        if is_billed:
+            keeper.save_result()
+        else:
+            with pytest.raises(RunError) as raised:
+                keeper.save_result()
+            assert raised.value.ending.reason is Reason.PROVIDER_FAILED
+    job.shop.journal.change(job.key, ending=Ending(Reason.FINISHED))
+    redeliver(job.shop)
+    assert "/result" not in bucket.objects
+    redeliver(job.shop)
+    assert b"weights" in bucket.objects.pop("/result")
+    redeliver(job.shop)
+    assert "/result" not in bucket.objects
+
+
+@pytest.mark.parametrize("failures", [1, 3])
+def test_a_failed_upload_of_the_log_is_logged_and_tried_again(job, bucket, caplog, monkeypatch, failures):
+    monkeypatch.setattr(shipper, "time", Mock())
+    bucket.faults["log"] = [(403, "AccessDenied")] * failures
+    job.keeper(bucket).close()
+    assert caplog.text.count("its log is not in its bucket") == 1
+    assert ("/log" in bucket.objects) is (failures == 1)
+    job.shop.journal.change(job.key, ending=Ending(Reason.FINISHED))
+    redeliver(job.shop)
+    assert bucket.objects["/log"] == b"gpuyard: running\n"
