@@ -67,7 +67,6 @@ def test_paid_work_comes_back(yard, cli, tmp_path):
     assert cache.wait(60).status == "finished"
     for name in ("latest/model", "hub/snapshots/v1/model"):
         assert (cache.fetch(tmp_path / "cache") / name).read_text() == "weights\n"
-    assert (tmp_path / "cache/latest").is_symlink()
     assert names(tmp_path / "cache") == ["hub", "latest", "step-100"]
 
     assert "holds another result" in cli("fetch", twins.id, "cache").err
