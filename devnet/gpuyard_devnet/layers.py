@@ -41,13 +41,13 @@ def shell_layer() -> bytes:
 
 
 def bash_layer() -> bytes:
-    """bash, and dash as sh, as Debian and Ubuntu have them. It goes over `shell_layer`."""
+    """bash, dash as sh, and env, as Debian and Ubuntu have them. It goes over `shell_layer`."""
     shells = {}
-    for name in ("bash", "dash"):
+    for name, place in {"bash": "bin", "dash": "bin", "env": "usr/bin"}.items():
         if not (found := shutil.which(name)):
-            raise Error(f"This image needs {name}.\nRun: sudo apt-get install {name}")
-        shells[f"bin/{name}"] = Path(found)
-    links = {"bin/sh": "dash", "usr/bin/bash": "/bin/bash", "usr/bin/env": "/bin/env"}
+            raise Error(f"This image needs {name}. Install it.")
+        shells[f"{place}/{name}"] = Path(found)
+    links = {"bin/sh": "dash", "usr/bin/bash": "/bin/bash"}
     return layer(shells | shared_libraries(list(shells.values())), links=links)
 
 

@@ -1,14 +1,10 @@
 """A run's log, inputs, checkpoint and result on this machine's disk."""
 
 import shutil
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard_protocol.model.text import printable
-
-# About what the engine stores beside each line. Without it, empty lines would be a free flood.
-LINE_COST = 64
 
 
 @dataclass(frozen=True)
@@ -22,6 +18,13 @@ class RunFiles:
     @property
     def log(self) -> Path:
         return self.folder / "log"
+
+    def log_index(self, offset: int) -> Path:
+        """That of the container whose output starts at `offset` in the log."""
+        return self.folder / f"log-{offset}.index1"
+
+    def log_end(self, offset: int) -> Path:
+        return self.folder / f"log-{offset}.end"
 
     @property
     def result(self) -> Path:
@@ -65,22 +68,6 @@ class RunFiles:
 
     def log_tail(self, most: int) -> bytes:
         return self.read_log(max(self.log_size() - most, 0), most)
-
-    def copy_output(self, chunks: Iterable[bytes], offset: int, limit: int) -> bool:
-        """Appends a container's output, which starts at `offset`, less what an earlier daemon had copied.
-
-        Returns False as soon as the log is over its limit.
-        """
-        skip, room = self.log_size() - offset, limit - offset
-        with self.log.open("ab", buffering=0) as log:
-            for chunk in chunks:
-                if skip < len(chunk):
-                    log.write(chunk[skip : max(room, skip)])
-                skip = max(skip - len(chunk), 0)
-                room -= len(chunk) + LINE_COST * chunk.count(b"\n")
-                if room < 0:
-                    return False
-        return True
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

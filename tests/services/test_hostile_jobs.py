@@ -30,8 +30,6 @@ ABUSES = {
         "cd /output; head -c 9000000 /dev/zero > 0; for n in $(seq 9); do ln 0 $n; done",
         "disk_full",
     ),
-    "a flood of lines": ("trap '' TERM; yes ''", "log_limit"),
-    "one endless line": ("cat /dev/zero", "log_limit"),
 }
 
 
@@ -44,6 +42,10 @@ def test_a_job_that_breaks_a_limit_ends_alone(yard):
         outcome = yard.submit(command).wait(120)
         found[abuse] = (outcome.reason, outcome.cause)
     assert found == {abuse: ("job_failed", cause) for abuse, (_, cause) in ABUSES.items()}
+    for flood in ("yes '' | head -n 200000", "head -c 20000000 /dev/zero"):
+        job = yard.submit(f"echo first; {flood}; echo; echo last")
+        assert job.wait(120).status == "finished"
+        assert {"first", "last"} < set(job.logs())
     assert max(log.stat().st_size for log in daemon.config.parent.rglob("runs/*/log")) < 2**20 + 1000
     yard.release()
     assert neighbour.wait(60).status == "finished"

@@ -3,16 +3,19 @@
 import io
 import os
 import secrets
+import shutil
 import stat
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from gpuyard_devnet.layers import ENVIRONMENT, bash_layer
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.wire.archive import Writer, repack
@@ -20,9 +23,11 @@ from gpuyard_provider.config import FleetConfig, JobsConfig, MachineConfig
 from gpuyard_provider.kube.api import Api
 from gpuyard_provider.kube.nodes import Nodes
 from gpuyard_provider.kube.runtime import KubeRuntime
+from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Phase, RunError
 from gpuyard_provider.runtime.interface import EngineError, EngineHangsError, Exit, Grant, Limits, Step
 from gpuyard_provider.runtime.opening import open_runtime
+from gpuyard_provider.work.output import copy_output
 from gpuyard_provider.work.verdicts import judge
 from support.engine_proxy import CLOSING_HEAD, END, HEAD, EngineProxy, log_frame
 from support.podman import PROXY_PASSWORD
@@ -108,8 +113,8 @@ def test_a_container_runs_once_and_gives_its_output_and_exit_code(runtime, start
 
 @pytest.mark.parametrize("kind", ["podman"], indirect=True)
 @pytest.mark.parametrize("sent", [b"", b"one\ntw"])
-def test_a_followed_log_that_podman_ends_early_loses_nothing(run, engine, open_as, owner, sent):
-    run("echo one; echo two")
+def test_a_followed_log_that_podman_ends_early_loses_nothing(start, engine, open_as, owner, sent):
+    start("echo one; sleep 1; echo two")
     with closing(EngineProxy(engine.host, b"follow=1", HEAD + log_frame(sent) + END)) as proxy:
         assert b"".join(open_as(owner, engine=proxy.host).output(RUN, Phase.TRAIN)) == b"one\ntwo\n"
     assert proxy.answered == 1
@@ -144,7 +149,7 @@ def test_an_archive_that_the_engine_stops_sending_is_an_error(engine, open_as, o
     assert proxy.answered == 1
 
 
-def test_a_list_replaces_the_cmd_and_text_runs_under_sh(engine, run):
+def test_a_list_replaces_the_cmd_and_text_runs_under_a_shell(engine, run):
     image = engine.push("entry", Entrypoint=["echo", "entry"], Cmd=["own"])
     assert run(None, image, run="0")[1] == "entry own\n"
     assert run(("$A", "b c"), image, run="1")[1] == "entry $A b c\n"
@@ -152,6 +157,64 @@ def test_a_list_replaces_the_cmd_and_text_runs_under_sh(engine, run):
         Exit(1, False),
         "$(id)\n",
     )
+
+
+def test_the_entrypoint_gets_its_arguments_after_a_setup(engine, run):
+    image = engine.push("entry", Entrypoint=["echo", "entry"], Cmd=["own"])
+    assert run(("--epochs", "3"), image, run="0", setup="echo first")[1] == "first\nentry --epochs 3\n"
+    assert run(None, image, run="1", entrypoint=("echo",))[1] == "\n"
+
+
+def test_a_job_has_bash_its_own_name_many_files_and_sigint(engine, run):
+    image = engine.push("bash", bash_layer(), Env=list(ENVIRONMENT))
+    command = (
+        "echo $0 $PYTHONUNBUFFERED; ulimit -n; grep -c $(hostname) /etc/hosts; "
+        "grep SigIgn /proc/self/status; (exit 3) | tee /tmp/log"
+    )
+    outcome, printed = run(command, image)
+    shell, unbuffered, files, named, _, ignored = printed.split()
+    assert (outcome.code, shell, unbuffered, int(ignored, 16) & 0b110) == (3, "bash", "1", 0)
+    assert int(named) > 0
+    assert int(files) > 1024
+
+
+def test_any_bytes_come_at_once_and_the_same_at_each_reading(runtime, start):
+    start("cat /bin/busybox; printf 'end\\r'; sleep 100")
+    wanted, got, chunks = (
+        Path(shutil.which("busybox")).read_bytes() + b"end\r",
+        b"",
+        runtime.output(RUN, Phase.TRAIN),
+    )
+    while len(got) < len(wanted):
+        got += next(chunks)
+    assert got == wanted
+    chunks.close()
+    runtime.stop(RUN, Phase.TRAIN, 5)
+    assert b"".join(runtime.output(RUN, Phase.TRAIN)) == wanted
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_flood_keeps_its_start_and_its_end(open_as, owner, runtime, engine, tmp_path, restarts):
+    runtime, files = open_as(owner, log_limit="100KB"), RunFiles.of(tmp_path, RUN)
+    image = parse_image(engine.images["shell"])
+    command = "echo first; sleep 1; seq -w 1 100000; echo last"
+    list(runtime.images.pull(image))
+    runtime.create(Step(RUN, Phase.TRAIN, image, command, {}, Grant(), LIMITS, hosts=("n1",)))
+    runtime.start(RUN, Phase.TRAIN)
+    files.folder.mkdir(parents=True)
+    if restarts:
+        with closing(runtime.output(RUN, Phase.TRAIN)) as chunks:
+            files.log.write_bytes(next(chunks))
+    shop = Mock(state=tmp_path, runtime=runtime, jobs=JobsConfig(log_limit="100KB"))
+    copy_output(shop, Mock(key=RUN, phase=Phase.TRAIN, log_offset=0), Mock(**{"sealed.secrets": {}}))
+    lines = files.log.read_text().splitlines()
+    numbers = [int(line) for line in lines if line.isdigit()]
+    assert (lines[0], lines[-2:], numbers) == ("first", ["100000", "last"], sorted(set(numbers)))
+    assert files.log_size() < 100 * 1024
+    if restarts:
+        assert any(line.startswith("gpuyard: ") for line in lines)
+    else:
+        assert f"gpuyard: left out {(100000 - len(numbers)) * 7:,} bytes of output here" in lines
 
 
 @pytest.mark.parametrize("user", ["", "1234"])

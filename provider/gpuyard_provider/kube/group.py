@@ -1,5 +1,6 @@
 """The pods of one phase of a run: one for each host."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ from gpuyard_provider.kube.manifests import JOB, KEEPER, RANKS
 from gpuyard_provider.kube.nodes import Nodes
 from gpuyard_provider.kube.pods import Pod
 from gpuyard_provider.runs import RunError
-from gpuyard_provider.runtime.interface import EngineError, EngineHangsError, Exit
+from gpuyard_provider.runtime.interface import EngineError, EngineHangsError, Exit, Omitted
 
 _KILL_SECONDS = 20
 _LEAVE_SECONDS = 120
@@ -142,8 +143,14 @@ class Group:
         for chunk in execution:
             size += len(chunk)
             yield chunk
-        if execution.errors.strip() != str(size).encode():
+        if not (sizes := re.fullmatch(rb"%d\n(?:([0-9]+)\n([0-9]+)\n)?" % size, execution.errors)):
             raise EngineError(f"The log of {pod.name} broke off.")
+        if sizes[1]:
+            if len(end := b"".join(self.script(pod, scripts.READ_END))) != int(sizes[2]):
+                raise EngineError(f"The log of {pod.name} broke off.")
+            if len(end) < int(sizes[1]):
+                yield Omitted(int(sizes[1]) - len(end))
+            yield end
 
 
 def _waited_for(is_done: Callable[[], bool], seconds: float) -> bool:

@@ -57,7 +57,6 @@ class Build:
 
     name: str
     size: int
-    settings: Settings
     facts: ImageFacts
 
 
@@ -102,10 +101,10 @@ class RegistryImages:
             settings.env or (),
             list(settings.volumes or ()),
             tuple(builds or [config.architecture]),
+            settings.entrypoint or (),
+            settings.command or (),
         )
-        return Build(
-            f"{image.repository}@{digest}", sum(one.size for one in manifest.layers), settings, facts
-        )
+        return Build(f"{image.repository}@{digest}", sum(one.size for one in manifest.layers), facts)
 
     def _read(self, repository: Repository, kind: str, digest: str, model: type[T]) -> T:
         if isinstance(known := self._documents.get((kind, digest)), model):

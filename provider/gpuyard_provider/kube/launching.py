@@ -13,7 +13,7 @@ from gpuyard_provider.kube.images import Build
 from gpuyard_provider.kube.pods import Pod
 from gpuyard_provider.runs import RunError
 from gpuyard_provider.runtime.interface import EngineError, Step
-from gpuyard_provider.runtime.launching import launch_of
+from gpuyard_provider.runtime.launching import environment_of, words_of
 
 _ROOM_SECONDS, _KEEPER_SECONDS = 45, 180
 # Kubernetes shows no progress of a pull. It tries a failed one again after 10 seconds.
@@ -70,18 +70,12 @@ class Launching:
                 self._send(pod, scripts.unpack(self.data.stat().st_size), _chunks(self.data))
             for folder, archive in self.step.fills.items():
                 self._send(pod, scripts.fill(folder, sum(map(len, relay(archive)))), relay(archive))
-            env = {**self.step.env, **(self._group_env(pods, pod) if len(pods) > 1 else {})}
+            env = environment_of(self.step, build.facts) | (
+                self._group_env(pods, pod) if len(pods) > 1 else {}
+            )
             start_in = "/code" if "code" in self.step.folders else None
-            script = scripts.job(self._words(build), env, start_in, self.step.limits).encode()
+            script = scripts.job(words_of(self.step, build.facts), env, start_in, self.step.limits).encode()
             self._send(pod, scripts.brief(len(script), self.step.limits), iter([script]))
-
-    def _words(self, build: Build) -> list[str]:
-        launch, own = launch_of(self.step), build.settings
-        if launch.entrypoint:
-            return [*launch.entrypoint, *(launch.arguments or ())]
-        if words := [*(own.entrypoint or ()), *(launch.arguments or own.command or ())]:
-            return words
-        raise RunError(Reason.JOB_FAILED, "cannot_start", "neither the job nor its image has a command")
 
     def _group_env(self, pods: Sequence[Pod], pod: Pod) -> dict[str, str]:
         """What torchrun reads. An address and not a name, as a job has no use of the cluster's DNS."""

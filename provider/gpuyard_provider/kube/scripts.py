@@ -9,11 +9,14 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from gpuyard_provider.runtime.interface import Limits
+from gpuyard_provider.runtime.log_limits import end_size
 
 CONTROL, STORE = "/.gpuyard", "/store"
 NAMES = WATCH_NAME, KEEP_NAME = "gpuyard-watch", "gpuyard-keep"
 
 _BLOCK = 512
+_LONGEST_SECRET = 16 * 1024  # The daemon cuts the end to size when it has masked it.
+_MAX_OPEN_FILES = 2**20
 _FIND_COUNT = "_count=/sys/fs/cgroup/pids.current; [ -e $_count ] || _count=/sys/fs/cgroup/pids/pids.current"
 
 # Process 1, which its job cannot kill. It waits without a fork, so it works when the job has used them all.
@@ -46,7 +49,13 @@ wait $_job
 """
 
 # Some builds of busybox would run their own `sh` or `echo` in place of the image's.
+# A background job starts with SIGINT ignored, which busybox cannot undo.
 _RUN_FROM_PATH = """
+case $1 in *=*) ;; *)
+  if /usr/bin/env --default-signal=INT /usr/bin/env >/dev/null 2>&1; then
+    exec /usr/bin/env --default-signal=INT,QUIT "$@"
+  fi
+esac
 _program=$1 IFS=:
 shift
 case $_program in */*) ;; *)
@@ -61,13 +70,16 @@ exec "$_program" "$@"
 
 IS_READY = f"until [ -e {CONTROL}/ready ]; do sleep 0.02; done"
 
-# It ends with the log's length, as a connection that is cut can look like the end.
+# It ends with the log's length, as a connection that is cut can look like the end. Then, for a log that is
+# at its limit, with the length of what came after, and of what is kept of that.
 FOLLOW = f"""
 exec 3<{STORE}/log
 until [ -e {STORE}/ended ]; do cat <&3 || exit; sleep 0.1; done
 cat <&3
 wc -c <{STORE}/log >&2
+if [ -s {STORE}/end ]; then cat {STORE}/rest; wc -c <{STORE}/end; fi >&2
 """
+READ_END = f"cat {STORE}/end"
 
 COUNT_PROCESSES = f"{_FIND_COUNT}; read -r _now <$_count; echo $_now"
 HAS_ENDED = f"test -e {STORE}/ended"
@@ -77,10 +89,15 @@ DISK_USE = "du -sk /folders"
 def keep(log_limit: int) -> str:
     """It ignores SIGTERM as any process 1 does, which leaves time to fetch a checkpoint after an eviction."""
     return f"""
-cp "$(which busybox)" {CONTROL}/busybox && mkfifo -m 666 {CONTROL}/output {CONTROL}/idle || exit
+cp "$(which busybox)" {CONTROL}/busybox && mkfifo -m 666 {CONTROL}/output {CONTROL}/idle {STORE}/count || exit
 chmod 1777 /folders/tmp 2>/dev/null
 touch {STORE}/log {CONTROL}/ready
-{{ (ulimit -f {log_limit // _BLOCK + 2}; cat >>{STORE}/log); cat >/dev/null; }} <{CONTROL}/output
+wc -c <{STORE}/count >{STORE}/rest &
+{{
+  dd bs=65536 count={log_limit} iflag=count_bytes >>{STORE}/log 2>/dev/null
+  tee {STORE}/count | tail -c {end_size(log_limit) + _LONGEST_SECRET} >{STORE}/end
+}} <{CONTROL}/output
+wait
 touch {STORE}/ended
 until [ -e {CONTROL}/leave ]; do sleep 0.2; done
 """
@@ -88,6 +105,7 @@ until [ -e {CONTROL}/leave ]; do sleep 0.2; done
 
 def job(words: Sequence[str], env: Mapping[str, str], folder: str | None, limits: Limits) -> str:
     lines = [f"ulimit -c 0; ulimit -f {limits.disk // _BLOCK}", *([f"cd {folder}"] if folder else [])]
+    lines.append(f"ulimit -Sn {_MAX_OPEN_FILES} 2>/dev/null || ulimit -Sn $(ulimit -Hn)")
     lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items()]
     return "\n".join([*lines, f"set -- {shlex.join(words)}", _RUN_FROM_PATH])
 

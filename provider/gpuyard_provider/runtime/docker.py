@@ -16,7 +16,7 @@ from gpuyard_protocol.wire.archive import relay
 from gpuyard_provider.runs import Phase, RunError
 from gpuyard_provider.runtime.docker_client import CHUNK, DockerClient, streamed
 from gpuyard_provider.runtime.docker_images import DockerImages
-from gpuyard_provider.runtime.docker_logs import DockerLog
+from gpuyard_provider.runtime.docker_logs import Attachment, DockerLog
 from gpuyard_provider.runtime.docker_network import FilteredNetwork
 from gpuyard_provider.runtime.docker_restarts import has_restarted
 from gpuyard_provider.runtime.docker_sandbox import Place, Sandbox, container_config, loader_config
@@ -47,6 +47,7 @@ class DockerRuntime:
         self._prefix = f"gpuyard-{owner}-"
         self._ours = re.compile(rf"/?{self._prefix}(.+?)-(?:data|train|loader|folder-\w+)")
         self.images = DockerImages(self._engine)
+        self._attachments: dict[str, Attachment] = {}
 
     def answers(self) -> bool:
         return self._engine.answers()
@@ -146,12 +147,22 @@ class DockerRuntime:
                 raise start_failure(str(error.explanation)) from None
 
     def start(self, run: str, phase: Phase) -> None:
+        name = self._name(run, phase)
         with self._engine() as api:
-            if api.inspect_container(self._name(run, phase))["State"]["Status"] in _NOT_STARTED:
-                try:
-                    api.start(self._name(run, phase))
-                except APIError as error:
-                    raise start_failure(str(error.explanation)) from None
+            if api.inspect_container(name)["State"]["Status"] not in _NOT_STARTED:
+                return
+            self._detach(name)
+            with suppress(EngineError):  # Its log can stand in, and the start will say what is wrong.
+                self._attachments[name] = Attachment(self._engine, name)
+            try:
+                api.start(name)
+            except APIError as error:
+                self._detach(name)
+                raise start_failure(str(error.explanation)) from None
+
+    def _detach(self, name: str) -> None:
+        if attachment := self._attachments.pop(name, None):
+            attachment.close()
 
     def output(self, run: str, phase: Phase) -> Iterator[bytes]:
         def has_exited() -> bool:
@@ -160,7 +171,8 @@ class DockerRuntime:
             except EngineError:
                 return not self.exists(run, phase)
 
-        return iter(DockerLog(self._engine, self._name(run, phase), has_exited))
+        name = self._name(run, phase)
+        yield from DockerLog(self._engine, name, has_exited).read(self._attachments.pop(name, None))
 
     def exit(self, run: str, phase: Phase) -> Exit | None:
         with self._engine() as api:
@@ -177,6 +189,7 @@ class DockerRuntime:
         return None if self._engine.podman_version else has_restarted(self._engine, self._name(run, phase))
 
     def stop(self, run: str, phase: Phase, grace: int) -> None:
+        self._detach(self._name(run, phase))
         with self._engine() as api, suppress(NotFound):
             api.stop(self._name(run, phase), timeout=grace)
 
@@ -224,6 +237,7 @@ class DockerRuntime:
     def remove(self, run: str) -> None:
         with self._engine() as api:
             for part in (Phase.DATA, Phase.TRAIN, "loader"):
+                self._detach(self._name(run, part))
                 with suppress(NotFound):
                     api.remove_container(self._name(run, part), force=True, v=True)
             for volume in self._volumes(self._name(run, "folder-")):

@@ -117,12 +117,17 @@ class DockerClient:
 
 @contextmanager
 def streamed(
-    api: docker.APIClient, path: str, query: Mapping[str, int | str], *, quiet: bool = False
+    api: docker.APIClient,
+    path: str,
+    query: Mapping[str, int | str],
+    *,
+    quiet: bool = False,
+    method: str = "GET",
 ) -> Iterator[requests.Response]:
     """A long silence is an error, unless the stream is `quiet`. docker-py's own readers wait for ever."""
     url, plain = f"{api.base_url}/v{api.api_version}/{path}", {"Accept-Encoding": "identity"}
     timeout = (api.timeout, None if quiet else api.timeout)
-    with api.get(url, params=query, headers=plain, stream=True, timeout=timeout) as response:
+    with api.request(method, url, params=query, headers=plain, stream=True, timeout=timeout) as response:
         try:
             response.raise_for_status()
         except requests.HTTPError as error:

@@ -48,6 +48,8 @@ class DockerImages:
             config.get("User") or "root",
             config.get("Env") or [],
             sorted(config.get("Volumes") or []),
+            entrypoint=config.get("Entrypoint") or (),
+            command=config.get("Cmd") or (),
         )
 
     def ids(self) -> set[str]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from gpuyard_provider.runtime.image_wishes import blanked_variables, own_volumes
 from gpuyard_provider.runtime.interface import Grant, ImageFacts, Step
-from gpuyard_provider.runtime.launching import launch_of
+from gpuyard_provider.runtime.launching import environment_of, words_of
+from gpuyard_provider.runtime.log_limits import ENGINE_FACTOR
 
 _SMALLEST_PID_MAX = 32768
 _PROXY_NAMES = [
@@ -48,8 +49,13 @@ class Place:
 
 def container_config(step: Step, image: ImageFacts, sandbox: Sandbox, place: Place) -> dict[str, Any]:
     limits, grant = step.limits, step.grant
+    program, *arguments = words_of(step, image)
+    hostname = f"job-{step.run}"[:24].rstrip("-")
     config: dict[str, Any] = {
         "Image": str(step.image),
+        "Entrypoint": [program],
+        "Cmd": arguments,
+        "Hostname": hostname,
         "Labels": place.labels,
         "Env": _environment(step, image, place.podman),
         "Healthcheck": {"Test": ["NONE"]},
@@ -70,10 +76,9 @@ def container_config(step: Step, image: ImageFacts, sandbox: Sandbox, place: Pla
             "CpuShares": 256,
             "OomScoreAdj": 500,
             "Ulimits": _ulimits(limits.disk, place.podman),
-            "LogConfig": {
-                "Type": "json-file",
-                "Config": {"max-size": str(sandbox.log_limit), "max-file": "4"},
-            },
+            "LogConfig": _log_config(sandbox.log_limit, place.podman),
+            # With no network, nothing else resolves it, and torchrun looks it up.
+            "ExtraHosts": [f"{hostname}:127.0.0.1"] if place.network == "none" else [],
             "DeviceRequests": _device_requests(grant, place.podman),
             "Devices": [
                 {"PathOnHost": node, "PathInContainer": node, "CgroupPermissions": "rw"}
@@ -89,10 +94,7 @@ def container_config(step: Step, image: ImageFacts, sandbox: Sandbox, place: Pla
             ],
         },
     }
-    launch = launch_of(step)
-    working_folder = "/code" if "code" in step.folders else None
-    asked = {"Entrypoint": launch.entrypoint, "Cmd": launch.arguments, "WorkingDir": working_folder}
-    return config | {name: value for name, value in asked.items() if value}
+    return config | ({"WorkingDir": "/code"} if "code" in step.folders else {})
 
 
 def loader_config(step: Step, place: Place) -> dict[str, Any]:
@@ -107,7 +109,7 @@ def _environment(step: Step, image: ImageFacts, podman: bool) -> list[str]:
     env = dict.fromkeys(blanked_variables(image), "")
     if podman:  # It would pass on its own proxy, password and all.
         env |= {name: "" for name in _PROXY_NAMES if name not in of_image}
-    env |= step.env
+    env |= environment_of(step, image)
     # Where nvidia is the default runtime, this alone decides. With CDI the hook must keep out.
     env["NVIDIA_VISIBLE_DEVICES"] = (
         "void" if podman or step.grant.cdi else ",".join(step.grant.nvidia) or "none"
@@ -116,10 +118,19 @@ def _environment(step: Step, image: ImageFacts, podman: bool) -> list[str]:
     return [f"{name}={value}" for name, value in env.items()]
 
 
+def _log_config(log_limit: int, podman: bool) -> dict[str, Any]:
+    size = {"max-size": str(ENGINE_FACTOR * log_limit)}
+    if podman:
+        return {"Type": "k8s-file", "Config": size}
+    # json-file spoils bytes that are not UTF-8, and takes up to six for one.
+    return {"Type": "local", "Config": size | {"max-file": "2", "compress": "false"}}
+
+
 def _ulimits(largest_file: int, podman: bool) -> list[dict[str, Any]]:
-    limits = {"core": 0, "fsize": largest_file}
+    # An engine's own soft limit may be 1,024, which a data loader's workers soon reach.
+    open_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 2**20)
+    limits = {"core": 0, "fsize": largest_file, "nofile": open_files}
     if podman:  # Given any, it forgets the owner's defaults and asks for more than some hosts allow.
-        limits["nofile"] = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 2**20)
         limits["nproc"] = min(resource.getrlimit(resource.RLIMIT_NPROC)[1] % 2**64, _SMALLEST_PID_MAX)
     return [{"Name": name, "Soft": most, "Hard": most} for name, most in limits.items()]
 

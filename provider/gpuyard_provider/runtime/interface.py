@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.images import Image, Login
@@ -17,6 +17,25 @@ class EngineError(Error):
 
 class EngineHangsError(EngineError):
     """The engine took a request and never answered it."""
+
+
+class OutputCutError(EngineError):
+    """A container's output could not be given to its end. Asking for it again will do."""
+
+
+class Stderr(bytes):
+    """A chunk of a container's standard error, where a runtime keeps that apart."""
+
+
+class Omitted(bytes):
+    """An empty chunk in the place of `size` bytes that came after the log's limit."""
+
+    size: int
+
+    def __new__(cls, size: int) -> Self:
+        chunk = super().__new__(cls)
+        chunk.size = size
+        return chunk
 
 
 @dataclass(frozen=True)
@@ -74,6 +93,7 @@ class Step:
     hosts: tuple[str, ...] = ()
     login: Login | None = field(default=None, repr=False)
     is_abandoned: Callable[[], bool] = bool
+    shell: str | None = None
 
     @property
     def folders(self) -> dict[str, bool]:
@@ -107,6 +127,8 @@ class ImageFacts:
     env: Sequence[str]
     volumes: Sequence[str]
     architectures: tuple[str, ...] = ()  # Where there is a choice of hosts.
+    entrypoint: Sequence[str] = ()
+    command: Sequence[str] = ()
 
 
 class Images(Protocol):
@@ -148,7 +170,10 @@ class Runtime(Protocol):
         """Does nothing to a container that has ever started."""
 
     def output(self, run: str, phase: Phase) -> Iterator[bytes]:
-        """All that the container prints, from its first byte until it stops."""
+        """All that the container prints, from its first byte until it stops.
+
+        Each stream is the same at each reading, but for what the engine has lost. Their order may differ.
+        """
 
     def exit(self, run: str, phase: Phase) -> Exit | None:
         """None while it runs."""

@@ -1,76 +1,66 @@
-"""From a job's setup, entrypoint and command to what its container runs."""
+"""From a job's shell, setup, entrypoint and command to what its container runs."""
 
-from dataclasses import dataclass
+import shlex
 from pathlib import PurePosixPath
 
-from gpuyard_provider.runtime.interface import Step
+from gpuyard_protocol.model.types import Reason
+from gpuyard_provider.runs import RunError
+from gpuyard_provider.runtime.interface import ImageFacts, Step
+from gpuyard_provider.runtime.shell_script import script_of
+from gpuyard_provider.runtime.supervisor import DEFAULT_SHELL, SUPERVISE
 
-# A shell does not pass a signal on, and its death would end the container before the program had saved
-# anything. This one signals the shells under it and the programs that they started, and waits for those.
-# A program's own children are spared: PyTorch raises in the main process when a loader's worker is killed.
-_PASS_ON_SIGTERM = r"""
-gather() {
-  for status in /proc/[0-9]*/stat; do
-    { read -r line <"$status"; } 2>/dev/null || continue
-    set -- "$1" "${line%% *}" ${line##*) }
-    if [ "$4" = "$1" ]; then
-      case $line in *" (tee) "*) continue ;; esac
-      stopping="$stopping $2"
-      if is_shell "$2"; then gather "$2"; fi
-    fi
-  done
-}
-is_shell() {
-  for shell in /bin/sh /bin/bash /bin/dash /bin/zsh; do
-    if [ "/proc/$1/exe" -ef "$shell" ]; then return 0; fi
-  done
-  return 1
-}
-is_alive() {
-  { read -r line <"/proc/$1/stat"; } 2>/dev/null || return 1
-  case ${line##*) } in Z*) return 1 ;; esac
-}
-signalled=
-trap 'signalled=yes' TERM
-"$@" &
-job=$!
-if [ -z "$signalled" ]; then wait "$job" 2>/dev/null; code=$?; fi
-if [ -n "$signalled" ]; then
-  trap '' TERM
-  stopping=
-  gather $$
-  kill -TERM $stopping 2>/dev/null
-  wait "$job" 2>/dev/null; code=$?
-  for pid in $stopping; do
-    while is_alive "$pid"; do sleep 0.1; done
-  done
-fi
-exit "$code"
-"""
-_SHELL = "/bin/sh"
+_SH = "/bin/sh"
+_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
+# Python holds back what it prints to anything but a terminal.
+_DEFAULT_ENV = {"PYTHONUNBUFFERED": "1"}
 
 
-@dataclass(frozen=True)
-class Launch:
-    """None leaves the image's own. As in Docker, an entrypoint drops the image's CMD too."""
-
-    entrypoint: list[str] | None
-    arguments: list[str] | None
+def environment_of(step: Step, image: ImageFacts) -> dict[str, str]:
+    """What is set on top of the image's own."""
+    of_image = {entry.partition("=")[0] for entry in image.env}
+    return {name: value for name, value in _DEFAULT_ENV.items() if name not in of_image} | dict(step.env)
 
 
-def launch_of(step: Step) -> Launch:
-    entrypoint = list(step.entrypoint) if step.entrypoint else None
+def words_of(step: Step, image: ImageFacts) -> list[str]:
+    """The program and its arguments, with nothing left for the engine to add."""
     if isinstance(step.command, str):
-        script = _watched([_SHELL, "-ec", "\n".join(filter(None, (step.setup, step.command)))])
-        return Launch(entrypoint, script) if entrypoint else Launch(script[:1], script[1:])
-    words = list(step.command or ())
+        return [*(step.entrypoint or ()), *_under_shell(step, step.command.replace("\r\n", "\n"))]
+    # As in Docker, an entrypoint drops the image's CMD too.
+    if step.entrypoint:
+        words = [*step.entrypoint, *(step.command or ())]
+    else:
+        words = [*(image.entrypoint if step.entrypoint is None else ()), *(step.command or image.command)]
+    if not (words and words[0]):
+        raise RunError(Reason.JOB_FAILED, "cannot_start", "neither the job nor its image has a command")
     if step.setup:
-        script = _watched([_SHELL, "-ec", f'{step.setup}\nexec "$@"', "sh", *(entrypoint or ()), *words])
-        return Launch(script[:1], script[1:])
+        return _in_shell(step, f"exec {shlex.join(words)}")
     if len(words) > 1 and PurePosixPath(words[0]).name in ("sh", "bash"):
-        words = _watched(words)
-    return Launch(entrypoint, words or None)
+        return _supervised(words, words[0])
+    return _supervised(words) if words[0].endswith(".sh") else words
 
 
-def _watched(shell_command: list[str]) -> list[str]:
-    return [shell_command[0], "-c", _PASS_ON_SIGTERM, "gpuyard", *shell_command]
+def _under_shell(step: Step, text: str) -> list[str]:
+    named = step.shell or (text[2:].partition("\n")[0] if text.startswith("#!") else "")
+    if not (interpreter := named.split()) or any(map(_is_shell, interpreter)):
+        return _in_shell(step, text)
+    # From a file, which any interpreter takes, and multiprocessing needs.
+    file = '"${TMPDIR:-/tmp}/gpuyard-command"'
+    return _in_shell(
+        step, f"printf '%s\\n' {shlex.quote(text)} >{file}; exec {shlex.join(interpreter)} {file}"
+    )
+
+
+def _in_shell(step: Step, text: str) -> list[str]:
+    shell = (step.shell or "").split()
+    if not any(map(_is_shell, shell)):
+        shell = [DEFAULT_SHELL]
+    setup = step.setup and step.setup.replace("\r\n", "\n")
+    return _supervised([*shell, "-c", script_of(setup, text)])
+
+
+def _supervised(words: list[str], shell: str = _SH) -> list[str]:
+    return [shell, "-c", SUPERVISE, "gpuyard", *words]
+
+
+def _is_shell(program: str) -> bool:
+    return PurePosixPath(program).name in _SHELLS

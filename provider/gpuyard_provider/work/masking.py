@@ -3,18 +3,26 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from gpuyard_provider.runtime.interface import Omitted
+
 SHORTEST_MASKED = 4
 
 
 def masked(chunks: Iterable[bytes], secrets: Iterable[str]) -> Iterator[bytes]:
-    """A star for each byte, so that every offset in the log stays where it was."""
+    """A star for each byte. Each stream is masked by itself, and a chunk keeps its type."""
     hidden = sorted({one.strip().encode() for one in secrets}, key=len, reverse=True)
     if not (hidden := [one for one in hidden if len(one) >= SHORTEST_MASKED]):
         yield from chunks
         return
-    pattern, held = re.compile(b"|".join(map(re.escape, hidden))), b""
+    pattern = re.compile(b"|".join(map(re.escape, hidden)))
+    held: dict[type[bytes], bytes] = {}
     for chunk in chunks:
-        text = held + chunk
+        if isinstance(chunk, Omitted):
+            yield from (kind(b"*" * len(text)) for kind, text in held.items())
+            held.clear()
+            yield chunk
+            continue
+        text = held.get(kind := type(chunk), b"") + chunk
         # A secret may start here and go on in the next chunk.
         cut = min(_start_of_part(text, secret) for secret in hidden)
         shown = bytearray(text[:cut])
@@ -22,9 +30,10 @@ def masked(chunks: Iterable[bytes], secrets: Iterable[str]) -> Iterator[bytes]:
             if match.start() >= cut:
                 break
             shown[match.start() : match.end()] = b"*" * len(match[0])
-        held = text[len(shown) :]
-        yield bytes(shown)
-    yield pattern.sub(lambda match: b"*" * len(match[0]), held)
+        held[kind] = text[len(shown) :]
+        yield kind(shown)
+    for kind, text in held.items():
+        yield kind(pattern.sub(lambda match: b"*" * len(match[0]), text))
 
 
 def _start_of_part(text: bytes, secret: bytes) -> int:

@@ -42,7 +42,7 @@ def step_of(run: Run, brief: Brief, machine: Machine, files: RunFiles) -> Step:
             fills=files.fills("code", "checkpoint", *([] if run.data_image else ["data"])),
             hosts=hosts,
         )
-    return replace(step, login=brief.sealed.logins.get(step.image.registry))
+    return replace(step, shell=spec.shell, login=brief.sealed.logins.get(step.image.registry))
 
 
 def _smallest_share(devices: list[Device]) -> Limits:
