@@ -9,6 +9,7 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain, repeat
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -113,10 +114,14 @@ def test_a_container_runs_once_and_gives_its_output_and_exit_code(runtime, start
 
 @pytest.mark.parametrize("kind", ["podman"], indirect=True)
 @pytest.mark.parametrize("sent", [b"", b"one\ntw"])
-def test_a_followed_log_that_podman_ends_early_loses_nothing(start, engine, open_as, owner, sent):
-    start("echo one; sleep 1; echo two")
+def test_a_followed_log_that_podman_ends_early_loses_nothing(run, engine, open_as, owner, sent):
+    run("echo one; echo two")
     with closing(EngineProxy(engine.host, b"follow=1", HEAD + log_frame(sent) + END)) as proxy:
-        assert b"".join(open_as(owner, engine=proxy.host).output(RUN, Phase.TRAIN)) == b"one\ntwo\n"
+        runtime = open_as(owner, engine=proxy.host)
+        runtime.exit = Mock(
+            side_effect=chain([None], repeat(Exit(0, False)))
+        )  # It ends while it is followed.
+        assert b"".join(runtime.output(RUN, Phase.TRAIN)) == b"one\ntwo\n"
     assert proxy.answered == 1
 
 
