@@ -114,12 +114,12 @@ need_kubernetes() {
 
 # For the image that the examples run on. Call need_python first.
 need_torch() {
-  local version=2.13.0 home=$ROOT/build/torch
-  if is_current "$home/.installed" "$version"; then return; fi
+  local packages=(torch==2.13.0 tqdm==4.70.2 huggingface_hub==2.8.0) home=$ROOT/build/torch
+  if is_current "$home/.installed" "${packages[*]}"; then return; fi
   say "Installing PyTorch into build/torch ..."
   rm -rf "$home"
-  quietly "$ROOT/.venv/bin/pip" install --target "$home" "torch==$version"
-  echo "$version" >"$home/.installed"
+  quietly "$ROOT/.venv/bin/pip" install --target "$home" "${packages[@]}"
+  echo "${packages[*]}" >"$home/.installed"
 }
 
 engine_is_usable() {

@@ -7,8 +7,10 @@ from gpuyard_cli.terminal import Money, report
 from gpuyard_protocol.model.units import Currency
 
 
-def show_outcome(outcome: Outcome, currency: Currency, as_json: bool) -> None:
-    facts = asdict(outcome) | {"cost": Money(outcome.cost, currency)}
+def show_outcome(
+    outcome: Outcome, currency: Currency, as_json: bool, more: dict[str, object] | None = None
+) -> None:
+    facts = asdict(outcome) | {"cost": Money(outcome.cost, currency)} | (more or {})
     if not as_json:
         obvious = ["task", "attempts"] if outcome.attempts == 1 else []
         obvious += ["reason", "exit_code"] if outcome.status == "finished" else []

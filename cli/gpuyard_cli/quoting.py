@@ -1,13 +1,18 @@
 """What `run` and `sweep` say of a job before they spend anything on it."""
 
 from gpuyard._preparing import Prepared
+from gpuyard._request import PUBLIC_NOTICE
+from gpuyard._supplies import Supplies
+from gpuyard_cli.inputs import inputs_json, show_inputs
 from gpuyard_cli.rankings import ranking_json, show_ranking
 from gpuyard_cli.terminal import Money, confirm, report, show_json, tell
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.units import Currency, format_duration, format_size
 
 
-def show_quote(job: Prepared, copies: int, currency: Currency, as_json: bool) -> None:
+def show_quote(
+    job: Prepared, copies: int, currency: Currency, as_json: bool, supplies: Supplies | None = None
+) -> None:
     order, spec = job.orders[0], job.need.spec
     price = max(one.terms.max_price for one in job.orders)
     facts: dict[str, object] = {
@@ -15,6 +20,7 @@ def show_quote(job: Prepared, copies: int, currency: Currency, as_json: bool) ->
         "gpu": format_gpu(order.gpu_class),
         "image": order.train_image,
         "data_image": order.data_image or None,
+        "sealed": job.need.is_sealed and not job.need.public,
     }
     providers = [provider for one in job.orders for provider in one.allowed_providers]
     sizes = {"code_size": spec.code and spec.code.size, "data_size": spec.data and spec.data.size}
@@ -28,14 +34,23 @@ def show_quote(job: Prepared, copies: int, currency: Currency, as_json: bool) ->
             "max_cost": str(most.amount),
             "obstacle": job.obstacle,
         }
-        show_json(facts | {"clusters": ranking_json(job.ranking)})
+        show_json(
+            facts
+            | {"clusters": ranking_json(job.ranking)}
+            | (inputs_json(supplies, job.need) if supplies else {})
+        )
         return
     facts |= {name: format_size(size) if size else None for name, size in sizes.items()}
+    facts["sealed"] = "to you and to these providers" if facts["sealed"] else None
     facts |= {"providers": ", ".join(providers) or None, "max_price": currency.format_price(price)}
     facts |= {"time_limit": format_duration(order.terms.time_limit), "max_cost": f"{most}, plus gas"}
     report(facts, as_json)
+    if supplies:
+        show_inputs(supplies, job.need)
     show_ranking(job.ranking, currency)
     _warn(job)
+    if job.need.is_exposed:
+        tell(PUBLIC_NOTICE)
     tell("Nothing was sent.")
 
 
@@ -43,12 +58,12 @@ def agree(job: Prepared, copies: int, currency: Currency, yes: bool) -> None:
     """Returns only if the user agrees to the cost, and to any providers that we chose to read the secrets."""
     _warn(job)
     questions, terms, count = [], job.orders[0].terms, copies * len(job.orders)
+    if job.need.is_exposed:
+        questions.append(PUBLIC_NOTICE)
     if job.proposed:
         listed = "".join(f"\n  {provider}" for provider in job.proposed)
         tell(f"These providers rank best. --provider names others.{listed}")
-        questions.append(
-            "They will be able to read what is sealed into the job, such as secrets and bucket URLs."
-        )
+        questions.append("They will be able to read the job's secrets, logins and bucket URLs.")
     if job.escrow:
         price = currency.format_price(max(one.terms.max_price for one in job.orders))
         who = "This job costs" if count == 1 else f"These {count} jobs cost"

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import httpx
@@ -37,12 +38,17 @@ class StatsError(Error):
 
 @dataclass(frozen=True)
 class Advice:
-    """`profiles` come from the chain, and only those that matter to the jobs at hand."""
+    """`profiles` come from the chain, and `unreachable` are those whose gateway has not answered us."""
 
     stats: StatsDocument | None = None
     clusters: Mapping[int, ClusterRow] = field(default_factory=dict)
     providers: Mapping[str, ProviderRecord] = field(default_factory=dict)
     profiles: Mapping[str, Profile | None] = field(default_factory=dict)
+    unreachable: frozenset[str] = frozenset()
+
+    @cached_property
+    def has_profiles(self) -> bool:
+        return any(self.profiles.values())
 
     def with_one_more_waiting(self, gpu: str) -> "Advice":
         if self.stats is None or (row := self.stats.gpu_stats.get(gpu)) is None:

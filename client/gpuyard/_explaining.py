@@ -31,7 +31,8 @@ def explain(session: Session, job: int) -> Explanation:
         providers=submission.allowed_providers,
         max_price=task.terms.max_price,
         terms=task.terms,
-        spec=session.spec(task),
+        spec=session.public_spec(task),
+        public=True,
     )
     clusters = reader.class_clusters(shape)
     declined = {one.provider for one in earlier if one.reason is Reason.DECLINED}

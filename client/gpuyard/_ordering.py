@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuyard._placement import Verdict
-from gpuyard._request import MOST_PROVIDERS, Need
+from gpuyard._request import Need
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import KNOWN_GPUS, KNOWN_MODELS, gpu_name
 from gpuyard_protocol.model.spec import encode_spec
 from gpuyard_protocol.model.text import suggestion
 from gpuyard_protocol.model.types import GpuClass, Order
 from gpuyard_protocol.model.units import Currency
-
-_PROPOSED = 3  # Each can read the secrets, whether or not it runs the job.
 
 
 def order_for(need: Need, ranking: Sequence[Verdict]) -> Order:
@@ -50,31 +48,6 @@ def obstacle(need: Need, ranking: Sequence[Verdict], currency: Currency) -> str 
         return f"The cheapest cluster asks {currency.format_price(min(prices))}."
     nearest = max(allowed, key=lambda one: one.cluster.longest_task)
     return f"No cluster fits. Cluster {nearest.cluster.index} is out, as {nearest.reason}.{free}"
-
-
-def best_providers(ranking: Sequence[Verdict], replicas: int) -> tuple[str, ...]:
-    if not (providers := _fitting_providers(ranking)):
-        raise InputError(
-            "A job with secrets, a login or a bucket is sealed to its providers, and no cluster fits "
-            "this one. Name them in `providers`."
-        )
-    return providers[: max(_PROPOSED, replicas)]
-
-
-def split_providers(ranking: Sequence[Verdict], replicas: int) -> list[tuple[str, ...]]:
-    """No provider is in two groups, so not even a retry can put two replicas on one."""
-    providers = _fitting_providers(ranking)[:MOST_PROVIDERS]
-    if len(providers) < replicas:
-        raise InputError(
-            f"{replicas} replicas need as many providers, and only {len(providers)} can run this job."
-        )
-    return [providers[number::replicas] for number in range(replicas)]
-
-
-def _fitting_providers(ranking: Sequence[Verdict]) -> tuple[str, ...]:
-    """Of the best class, and the best first."""
-    fitting = [one.cluster for one in ranking if one.verdict != "rejected"]
-    return tuple(dict.fromkeys(one.provider for one in fitting if one.gpu_class == fitting[0].gpu_class))
 
 
 def dearer_but_idle(need: Need, ranking: Sequence[Verdict], currency: Currency) -> str | None:

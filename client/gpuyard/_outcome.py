@@ -35,12 +35,15 @@ def outcome_of(task: Task, endings: Sequence[TaskEnded]) -> Outcome:
     """`task` is the job's newest, and `endings` are those of all its tasks that have ended."""
     ending = endings[-1].ending if task.ended else None
     exited = ending is not None and (ending.exit_code != 0 or ending.reason is Reason.FINISHED)
+    cause = ending.cause if ending else None
+    if ending and task.provider is None and len(endings) > 1:  # The attempt before says why it had to wait.
+        cause = endings[-2].ending.cause
     return Outcome(
         job=task.job,
         task=task.index,
         status=status_of(task),
         reason=task.reason.label if task.reason else None,
-        cause=ending.cause if ending else None,
+        cause=cause,
         exit_code=ending.exit_code if ending and exited else None,
         provider=task.provider,
         cluster=task.cluster,

@@ -9,10 +9,10 @@ from typing import Literal
 from gpuyard._advice import Advice
 from gpuyard._request import Need
 from gpuyard_protocol.model.gpus import gpu_name
-from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Profile
+from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
 from gpuyard_protocol.model.units import Currency, format_duration, format_size
 from gpuyard_protocol.wire.estimates import success_chance
-from gpuyard_protocol.wire.sealing import is_usable
+from gpuyard_protocol.wire.sealing import reads_version_2
 
 MOST_PREFERRED = 8
 # With no highest price given, the preferred clusters set it. One absurd offer must not be among them.
@@ -75,19 +75,28 @@ def _misfit(need: Need, cluster: Cluster, advice: Advice) -> str | None:
         ):
             if has is not None and has < wanted:
                 return f"it has {format_size(has)} of {what}"
-    return (
-        _out_of_reach(need, advice.profiles[cluster.provider])
-        if cluster.provider in advice.profiles
-        else None
-    )
+    return inability(need, cluster, advice)
 
 
-def _out_of_reach(need: Need, profile: Profile | None) -> str | None:
-    if need.sources.are_sealed and not (profile and is_usable(profile.encryption_key)):
-        return "its provider has no key to seal to"
-    if profile is None:
-        return "its provider takes no uploads" if need.spec.uploads else None
-    return None if profile.gateway_url or need.has_bucket else "its provider takes only jobs with a bucket"
+def inability(need: Need, cluster: Cluster, advice: Advice) -> str | None:
+    """Why the job must never go to this cluster's provider, whatever it asks."""
+    if cluster.provider not in advice.profiles:
+        return None
+    if (profile := advice.profiles[cluster.provider]) is None:
+        if need.is_sealed:
+            return "its provider has no key to seal to"
+        # Where nobody has a profile, the client of a public job must know who is there.
+        ignores = need.spec.uploads or (need.spec.changes_what_runs and advice.has_profiles)
+        return "its provider runs images only" if ignores else None
+    if need.spec_version > 1 and not reads_version_2(profile.encryption_key):
+        return "its provider's daemon is too old to read the job"
+    if need.has_bucket:
+        return None
+    if not profile.gateway_url:
+        return "its provider takes only jobs with a bucket"
+    # With its clusters paused, its daemon may just be off.
+    is_unreachable = cluster.provider in advice.unreachable and _is_on_offer(cluster, advice)
+    return "its provider's gateway does not answer from here" if is_unreachable else None
 
 
 def _ceilings(need: Need, clusters: Sequence[Cluster]) -> list[tuple[Cluster, int]]:

@@ -2,31 +2,37 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from random import Random
 
+from gpuyard._allowing import allowed_providers, providers_of, split_providers
 from gpuyard._gpu_choice import GpuChoice
-from gpuyard._ordering import best_providers, dearer_but_idle, obstacle, order_for, split_providers
+from gpuyard._ordering import dearer_but_idle, obstacle, order_for
 from gpuyard._placement import Verdict, rank
-from gpuyard._request import JobRequest, Need, check_request
+from gpuyard._request import MOST_PROVIDERS, JobRequest, Need, check_request
 from gpuyard._session import Session
 from gpuyard._settings import about
 from gpuyard._supplies import Supplies
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import gpu_name, parse_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Order, Profile
-from gpuyard_protocol.wire.sealing import is_usable
 
 _KEPT_VERDICTS = 100
+_MOST_PROBED = 256  # At once.
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """One order for each replica. Their specs are not sealed yet. `proposed` are providers that we chose."""
+    """One order for each replica. Their specs are not sealed yet.
+
+    `proposed` are providers that we chose to read its credentials, and `keys` those of all its readers.
+    """
 
     need: Need
     orders: tuple[Order, ...]
     ranking: Sequence[Verdict]
     obstacle: str | None
     proposed: tuple[str, ...]
+    keys: Mapping[str, str]
 
     @property
     def escrow(self) -> int:
@@ -50,6 +56,7 @@ class _Placer:
     def __init__(self, session: Session, needs: Sequence[Need], supplies: Supplies) -> None:
         self._currency = session.reader.currency
         self._supplies = supplies
+        self._prober, self._probed = session.prober, set[str]()
         self._listed = listed = _listed_for(session, needs)
         self._presets = _presets(session) if not all(need.train_image for need in needs) else {}
         advice = session.advice({gpu_name(gpu_class.gpu_id) for gpu_class, found in listed.items() if found})
@@ -57,30 +64,48 @@ class _Placer:
         self._advice = replace(advice, profiles=profiles_for(session, needs, clusters))
 
     def place(self, need: Need) -> Prepared:
-        need, proposed = replace(need, gpu=self._classes(need)), tuple[str, ...]()
-        ranking = self._rank(need)
+        need = replace(need, gpu=self._classes(need))
+        with about("providers" if need.providers else "gpu"):
+            ranking, allowed = self._choose(need)
         order = order_for(need, ranking)
         if not need.train_image:
             image = self._supplies.pinned(self._presets[order.gpu_class.gpu_id, need.framework], need.sources)
             need = replace(need, train_image=image)
-        with about("providers"):
-            if need.sources.are_sealed and not need.providers:
-                proposed = best_providers(ranking, need.replicas)
-                ranking = self._rank(replace(need, providers=proposed))
-            elif need.sources.are_sealed:
-                check_readers(need.providers, self._advice.profiles)
+        proposed = allowed if need.sources.are_sealed and not need.providers else ()
+        kept = [
+            one
+            for one in ranking
+            if one.verdict == "rejected" or not allowed or one.cluster.provider in allowed
+        ]
         with about("replicas"):
-            groups = (
-                split_providers(ranking, need.replicas) if need.replicas > 1 else [proposed or need.providers]
-            )
+            groups = split_providers(kept, need.replicas) if need.replicas > 1 else [allowed]
         orders = []
         for providers in groups:
             one = replace(need, providers=providers, gpu=GpuChoice((order.gpu_class,)))
-            own = ranking if need.replicas == 1 else self._rank(one)
+            own = kept if need.replicas == 1 else self._rank(one)
             orders.append(order_for(one, own))
             self._take(orders[-1], own)
         why = obstacle(need, ranking, self._currency) or dearer_but_idle(need, ranking, self._currency)
-        return Prepared(need, tuple(orders), ranking[:_KEPT_VERDICTS], why, proposed)
+        keys = {one: profile.encryption_key for one in allowed if (profile := self._advice.profiles[one])}
+        return Prepared(need, tuple(orders), ranking[:_KEPT_VERDICTS], why, proposed, keys)
+
+    def _choose(self, need: Need) -> tuple[list[Verdict], tuple[str, ...]]:
+        """The ranking and the allowed providers, once it is known which of the likely ones answer."""
+        while True:
+            ranking = self._rank(need)
+            allowed = allowed_providers(need, order_for(need, ranking), ranking, self._advice, Random())
+            fitting = providers_of([one for one in ranking if one.verdict != "rejected"])
+            if need.has_bucket or not self._finds_unreachable(allowed or fitting[:MOST_PROVIDERS]):
+                return ranking, allowed
+            self._finds_unreachable([one for one in fitting if one not in self._probed][:_MOST_PROBED])
+
+    def _finds_unreachable(self, providers: Iterable[str]) -> bool:
+        profiles = {one: self._advice.profiles[one] for one in providers if one not in self._probed}
+        self._probed.update(profiles)
+        gateways = {one: profile for one, profile in profiles.items() if profile and profile.gateway_url}
+        if found := self._prober.unreachable(gateways):
+            self._advice = replace(self._advice, unreachable=self._advice.unreachable | found)
+        return bool(found)
 
     def _classes(self, need: Need) -> GpuChoice:
         classes = need.gpu.among(self._listed)
@@ -110,21 +135,8 @@ class _Placer:
 def profiles_for(
     session: Session, needs: Sequence[Need], clusters: Iterable[Cluster]
 ) -> dict[str, Profile | None]:
-    """Only those that can change the ranking. A provider with no gateway keeps its clusters paused."""
-    choosy = any(need.sources.are_sealed or need.spec.uploads or need.spec.sealed for need in needs)
-    providers = {one.provider for one in clusters if choosy or one.mode is ClusterMode.PAUSED}
-    providers |= {provider for need in needs if choosy for provider in need.providers}
-    return session.reader.profiles(providers)
-
-
-def check_readers(providers: Iterable[str], profiles: Mapping[str, Profile | None]) -> list[str]:
-    """Returns their keys."""
-    keys = []
-    for provider in providers:
-        if not ((profile := profiles[provider]) and is_usable(profile.encryption_key)):
-            raise InputError(f"The provider {provider} has published no key, so nothing can be sealed to it.")
-        keys.append(profile.encryption_key)
-    return keys
+    named = {provider for need in needs for provider in need.providers}
+    return session.reader.profiles(named | {one.provider for one in clusters})
 
 
 def _listed_for(session: Session, needs: Sequence[Need]) -> dict[GpuClass, list[Cluster]]:

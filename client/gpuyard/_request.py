@@ -14,12 +14,15 @@ from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.addresses import parse_address
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.model.names import image_name, normalise
-from gpuyard_protocol.model.spec import Spec, build_spec, encode_spec
+from gpuyard_protocol.model.spec import VERSION, Spec, build_spec, encode_spec
 from gpuyard_protocol.model.text import quote, suggestion
 from gpuyard_protocol.model.types import Rules, Terms
 from gpuyard_protocol.model.units import Amount, Currency, parse_duration, parse_size
 
 MOST_PROVIDERS = 8
+PUBLIC_NOTICE = (
+    "This job is public: anyone can read its name, commands, variables and data source on chain, for ever."
+)
 
 
 class JobRequest(TypedDict, total=False):
@@ -28,6 +31,7 @@ class JobRequest(TypedDict, total=False):
     Durations are text such as "90m", or seconds, and sizes are text such as "16GB", or bytes. `max_price` is
     per hour, in whole coins. With no `image`, the stats service's preset for the framework gives it.
     `secrets` has names, whose values are in the environment or in `env_file`, or it maps names to values.
+    The name, the commands, `env` and the data's source are sealed, unless the job is `public`.
     """
 
     name: str | None
@@ -77,6 +81,19 @@ class Need:
     spec: Spec
     sources: Sources = field(default_factory=Sources)
     replicas: int = 1
+    public: bool = False
+
+    @cached_property
+    def is_sealed(self) -> bool:
+        return self.sources.are_sealed or (not self.public and self.spec.has_private_fields)
+
+    @property
+    def is_exposed(self) -> bool:
+        return self.public and self.spec.has_private_fields
+
+    @cached_property
+    def spec_version(self) -> int:
+        return VERSION if self.is_sealed else self.spec.lowest_version
 
     @cached_property
     def framework(self) -> str:
@@ -117,6 +134,7 @@ def check_request(request: JobRequest, rules: Rules, currency: Currency) -> Need
         terms=terms_of(settings, rules, expires=sources.expires),
         spec=spec,
         sources=sources,
+        public=settings.flag("public"),
         replicas=settings.count("replicas", range(1, MOST_PROVIDERS + 1), 1),
     )
 

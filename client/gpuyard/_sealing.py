@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from gpuyard._bucket import write_manifest
 from gpuyard._channels import BUCKET_BINDING
-from gpuyard._preparing import Prepared, check_readers
-from gpuyard._request import Need
+from gpuyard._preparing import Prepared
 from gpuyard._session import Session
 from gpuyard._supplies import Supplies
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.spec import Spec, encode_spec
 from gpuyard_protocol.model.types import Order
-from gpuyard_protocol.wire.sealing import Sealed, binding, encryption_key, seal
+from gpuyard_protocol.wire.sealed_specs import Binding, Sealed, seal_spec
+from gpuyard_protocol.wire.sealing import encryption_key, seal
 
 _LARGEST_TRANSACTION = 110 * 1024  # Nodes take 128 KB at most.
 
@@ -22,8 +22,8 @@ def final_orders(session: Session, job: Prepared, supplies: Supplies) -> list[Or
     orders, count = [], len(job.orders)
     for number, order in enumerate(job.orders):
         spec = job.need.spec.model_copy(update={"replica": (number, count)}) if count > 1 else job.need.spec
-        if job.need.sources.are_sealed:
-            spec = _sealed(session, job.need, order, spec, supplies)
+        if job.need.is_sealed:
+            spec = _sealed(session, job, order, spec, supplies)
         orders.append(replace(order, spec=encode_spec(spec)))
     if sum(len(order.spec) for order in orders) > _LARGEST_TRANSACTION:
         raise InputError(
@@ -32,8 +32,8 @@ def final_orders(session: Session, job: Prepared, supplies: Supplies) -> list[Or
     return orders
 
 
-def _sealed(session: Session, need: Need, order: Order, spec: Spec, supplies: Supplies) -> Spec:
-    sources, account, manifest_url = need.sources, session.account, None
+def _sealed(session: Session, job: Prepared, order: Order, spec: Spec, supplies: Supplies) -> Spec:
+    sources, account, manifest_url = job.need.sources, session.account, None
     if sources.bucket:
         folder = (
             sources.bucket / f"jobs/{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
@@ -45,13 +45,7 @@ def _sealed(session: Session, need: Need, order: Order, spec: Spec, supplies: Su
         manifest_url = write_manifest(session.s3, folder, order.terms.retries + 1, inputs)
         own_note = seal(str(folder).encode(), [encryption_key(account)], BUCKET_BINDING)
         spec = spec.model_copy(update={"bucket": own_note})
-    content = Sealed(
-        secrets=dict(sources.secrets),
-        logins=dict(sources.logins),
-        manifest_url=manifest_url,
-        data_url=sources.private_url,
-    )
-    readers = check_readers(order.allowed_providers, session.reader.profiles(order.allowed_providers))
-    bound_to = binding(session.reader.market, account.address, order.data_image, order.train_image, spec)
-    sealed = seal(content.model_dump_json(exclude_none=True).encode(), readers, bound_to)
-    return spec.model_copy(update={"sealed": sealed})
+    content = Sealed(secrets=dict(sources.secrets), logins=dict(sources.logins), manifest_url=manifest_url)
+    readers = [encryption_key(account), *(job.keys[provider] for provider in order.allowed_providers)]
+    binding = Binding(session.reader.market, account.address, order.data_image, order.train_image)
+    return seal_spec(spec, content, readers, binding, public=job.need.public)

@@ -1,7 +1,7 @@
 """One connection to a market. The key is loaded on first use, so reading needs none."""
 
 from collections.abc import Callable, Collection
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ from eth_account.signers.local import LocalAccount
 
 from gpuyard._advice import Advice, StatsService
 from gpuyard._history import History
+from gpuyard._probing import Prober
 from gpuyard._progress import Progress, unseen
 from gpuyard._s3 import S3
 from gpuyard._stash import Stash
@@ -21,6 +22,7 @@ from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.spec import Spec, decode_spec
 from gpuyard_protocol.model.types import Order, Task
 from gpuyard_protocol.settings.config import Config
+from gpuyard_protocol.wire.sealed_specs import Binding, open_spec
 
 if TYPE_CHECKING:
     from gpuyard._courier import Courier
@@ -41,6 +43,7 @@ class Session:
         self.progress: Progress = unseen
         self.s3 = S3()
         self.stash = Stash()
+        self.prober = Prober()
         self.leaving = ExitStack()  # What must end with the session.
         self._specs: dict[tuple[int, str], Spec] = {}
 
@@ -68,17 +71,29 @@ class Session:
         return self.stats.advice(gpus) if self.stats and gpus else Advice()
 
     def spec(self, task: Task) -> Spec:
-        """That of the task's job. One that this release cannot read asks nothing."""
+        """That of the task's job. Its private fields are there only if this session has its client's key."""
         if (key := (task.job, task.client)) not in self._specs:
-            try:
-                self._specs[key] = decode_spec(self.reader.submission(task).spec)
-            except InputError:
-                self._specs[key] = Spec()
+            spec = self.public_spec(task)
+            with suppress(InputError):  # No key, or the seal is not for it.
+                if spec.sealed and spec.version > 1 and task.client == self.account.address:
+                    spec = self._opened(spec, task)
+            self._specs[key] = spec
         return self._specs[key]
+
+    def public_spec(self, task: Task) -> Spec:
+        """Needs no key. One that this release cannot read asks nothing."""
+        encoded = self.reader.submission(task).spec
+        with suppress(InputError):
+            return decode_spec(encoded)
+        return Spec()
 
     def open_spec(self, order: Order) -> Spec:
         """That of one of this key's orders."""
-        return decode_spec(order.spec)
+        return self._opened(decode_spec(order.spec), order)
+
+    def _opened(self, spec: Spec, job: Task | Order) -> Spec:
+        binding = Binding(self.reader.market, self.account.address, job.data_image, job.train_image)
+        return open_spec(spec, self.account, binding)[0]
 
     def note_spec(self, job: int, spec: Spec) -> None:
         self._specs[job, self.account.address] = spec

@@ -16,23 +16,12 @@ from gpuyard_devnet.market import start_stats
 from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.registry import start_registry
 from gpuyard_protocol.model.spec import decode_spec, encode_spec
+from support.exposure import chain_data, holders
 from support.s3 import SECRET_KEY
 from support.waiting import eventually
 from support.yard import key_of
 
 SECRET = "correct-horse-battery-staple"
-
-
-def spellings(text):
-    plain = text.encode()
-    shifted = [base64.b64encode(bytes(shift) + plain)[4:-4] for shift in range(3)]
-    return [plain, *shifted, *(one.hex().encode() for one in (plain, *shifted))]
-
-
-def chain_data(chain):
-    rpc, blocks = chain.node.rpc, range(chain.reader.first_block(), chain.node.block().number + 1)
-    found = [rpc.request("eth_getBlockByNumber", hex(number), True) for number in blocks]
-    return json.dumps([found, rpc.request("eth_getLogs", {"fromBlock": hex(blocks[0])})]).encode()
 
 
 def test_a_secret_reaches_the_job_and_is_stored_nowhere(yard, cli, s3, bucket, home, tmp_path):
@@ -49,6 +38,7 @@ def test_a_secret_reaches_the_job_and_is_stored_nowhere(yard, cli, s3, bucket, h
         command,
         "--env",
         "OPEN=sesame-42",
+        "--public",
     ]
     (tmp_path / "code").mkdir()
     (tmp_path / "code/train.py").touch()
@@ -70,12 +60,8 @@ def test_a_secret_reaches_the_job_and_is_stored_nowhere(yard, cli, s3, bucket, h
     places |= {name: s3.read(bucket, name) for name in s3.names(bucket)}
     places |= {"chain": chain_data(yard.chain), "terminal": (said.out + said.err).encode()}
 
-    def holders(text):
-        return [name for name, content in places.items() if any(one in content for one in spellings(text))]
-
-    assert "chain" in holders("sesame-42")
-    assert any(name.startswith(str(daemon.state / "journal")) for name in holders("sesame-42"))
-    assert holders(SECRET) + holders(SECRET_KEY) == []
+    assert {"chain", str(daemon.state / "journal.sqlite-wal")} <= set(holders("sesame-42", places))
+    assert holders(SECRET, places) + holders(SECRET_KEY, places) == []
 
 
 def test_a_sealed_part_serves_no_other_client_and_no_other_command(yard):

@@ -72,7 +72,7 @@ def run(
             with file.naming_lines(but=overruled) if file else nullcontext():
                 [prepared] = prepare(session, needs_of(session, [request], supplies), supplies)
             if dry_run:
-                return show_quote(prepared, 1, session.reader.currency, as_json)
+                return show_quote(prepared, 1, session.reader.currency, as_json, supplies)
             announce(prepared, request)
             agree(prepared, 1, session.reader.currency, yes)
             job = Job(session, submit(session, [prepared], supplies)[0])

@@ -1,4 +1,4 @@
-"""The spec: what a job asks beyond its images. It goes on chain, so it is public for ever."""
+"""The spec: what a job asks beyond its images. What is not sealed is public on chain for ever."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,11 @@ from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.validation import Document, first_problem
 
+VERSION = 2
 LARGEST_SPEC = 16 * 1024
+_WHAT_RUNS = frozenset({"shell", "setup", "entrypoint", "command", "data_command", "env", "code", "data"})
+# Matching and the stats need the others.
+PRIVATE_FIELDS = _WHAT_RUNS | {"name", "model", "tag"}
 
 # Container runtimes obey the last three, and would hand a job GPUs that it has not rented.
 _RESERVED_ENV = re.compile(r"GPUYARD_|NVIDIA_|(ASCEND|AMD)_VISIBLE_DEVICES$")
@@ -54,7 +58,7 @@ class Input(Document):
     """What fills a folder of the job.
 
     An `archive` holds the files, and a `listing` their URLs. The client sends either, and `digest` and `size`
-    are its own. A `url` is one file, whose digest only names its version. A private URL is sealed instead.
+    are its own. A `url` is one file, whose digest only names its version.
     """
 
     kind: Literal["archive", "listing", "url"] = "archive"
@@ -66,12 +70,12 @@ class Input(Document):
 
 
 class Spec(Document):
-    """A command given as a list replaces the image's CMD. One given as text runs under `sh -e`.
+    """A command given as a list replaces the image's CMD. One given as text runs in `shell`.
 
     `replica` is this one's number, from 0, and how many there are.
     """
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     name: Label | None = None
     shell: Label | None = None
     setup: Text | None = None
@@ -96,6 +100,20 @@ class Spec(Document):
     def uploads(self) -> list[Input]:
         return [one for one in (self.code, self.data) if one and one.kind != "url"]
 
+    @property
+    def changes_what_runs(self) -> bool:
+        return any(getattr(self, field) for field in _WHAT_RUNS)
+
+    @property
+    def has_private_fields(self) -> bool:
+        return any(getattr(self, field) for field in PRIVATE_FIELDS)
+
+    @property
+    def lowest_version(self) -> int:
+        """The oldest that can say all this, so that as many providers as possible can read it."""
+        is_new = self.shell or any(one and (one.name or one.links) for one in (self.code, self.data))
+        return VERSION if is_new else self.version
+
 
 def build_spec(**fields: object) -> Spec:
     try:
@@ -109,10 +127,10 @@ def build_spec(**fields: object) -> Spec:
 def encode_spec(spec: Spec) -> bytes:
     """A spec that asks nothing is no bytes at all, as in a task from the core call."""
     try:
-        fields = spec.model_dump_json(exclude_defaults=True).encode()
+        fields = spec.model_dump_json(exclude_defaults=True, exclude={"version"}).encode()
     except ValueError:
         raise InputError("The job's name, command or env is not valid Unicode text.") from None
-    encoded = b"" if fields == b"{}" else b'{"version":1,' + fields[1:]
+    encoded = b"" if fields == b"{}" else b'{"version":%d,' % spec.lowest_version + fields[1:]
     if len(encoded) > LARGEST_SPEC:
         raise InputError(
             f"The job's command, env and secrets take {len(encoded)} bytes, and the limit is {LARGEST_SPEC}. "
@@ -129,8 +147,8 @@ def decode_spec(encoded: bytes) -> Spec:
     except ValidationError as error:
         for problem in error.errors():
             version = problem["input"]
-            if problem["loc"] == ("version",) and isinstance(version, int) and version > 1:
+            if problem["loc"] == ("version",) and isinstance(version, int) and version > VERSION:
                 raise NewerSpecError(
-                    f"The spec has version {quote(version)}; this release reads 1."
+                    f"The spec has version {quote(version)}; this release reads up to {VERSION}."
                 ) from None
         raise InputError(f"The spec is not valid. {first_problem(error, Spec.model_fields)}") from None

@@ -1,34 +1,33 @@
-"""The part of a spec that only the chosen providers can read, and only for this very job.
+"""Bytes that only chosen keys can read, and only in the place that they were made for.
 
-A new key encrypts the content with ChaCha20-Poly1305, and is wrapped for each reader by X25519 and HKDF. The
-envelope is base64 of: version, one-time public key, count, each reader's mark and wrapped key, content.
+A new key encrypts the content with ChaCha20-Poly1305, and goes to each reader by HPKE (RFC 9180). An envelope
+is base64 of: its version, the number of readers, each one's HPKE message, and the content.
 """
 
 import base64
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Literal
 
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from eth_account.signers.local import LocalAccount
-from pydantic import Field, ValidationError
 
 from gpuyard_protocol.errors import InputError
-from gpuyard_protocol.model.images import Login
-from gpuyard_protocol.model.spec import Environment, Spec
-from gpuyard_protocol.model.types import MarketId
-from gpuyard_protocol.model.validation import Document
 
-_VERSION = b"\x01"
+_VERSION = 2
+_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
+_INFO = b"gpuyard seal v2"
 _NONCE = bytes(12)  # Each key encrypts once.
-_HEAD, _MARK, _SLOT = 34, 4, 52
-_PADDED_TO = 32  # So that the chain does not show a password's length.
+_LAYOUTS = {1: (34, 52), 2: (2, 80)}  # The sizes of the head, which ends with the count, and of a slot.
+_PADDED_TO = 128  # So that the chain does not show a password's length.
+# A profile has no field for a version. X25519 ignores the top bit of a key (RFC 7748), so that bit says that
+# its owner reads version 2 of specs and envelopes.
+_READS_VERSION_2 = 1 << 255
 
 
 class SealError(InputError):
@@ -39,79 +38,74 @@ class NotAReaderError(SealError):
     """The sealed part may be sound, but it is not for this key."""
 
 
-class Sealed(Document):
-    version: Literal[1] = 1
-    secrets: Environment = Field(default_factory=dict, repr=False)
-    logins: dict[str, Login] = Field(default_factory=dict, repr=False)
-    manifest_url: str | None = Field(default=None, repr=False)
-    data_url: str | None = Field(default=None, repr=False)
-
-
-def binding(market: MarketId, client: str, data_image: str, train_image: str, spec: Spec) -> bytes:
-    """All that decides what runs, so that the secrets cannot be fed to another program."""
-    asked = spec.model_dump(mode="json", exclude_defaults=True, exclude={"sealed"})
-    facts = [market.chain_id, market.scheduler.lower(), client.lower(), data_image, train_image, asked]
-    return json.dumps(facts, sort_keys=True, separators=(",", ":")).encode()
-
-
 def encryption_key(account: LocalAccount) -> str:
-    """The public half. It comes from the account's key, so there is no second one to lose."""
-    return _private_key(account).public_key().public_bytes_raw().hex()
+    """The public half, as a profile has it. It comes from the account's key, so there is no other to lose."""
+    return _marked(_private_key(account).public_key().public_bytes_raw(), True).hex()
 
 
 @lru_cache(maxsize=4096)
-def is_usable(key: str) -> bool:
+def reads_version_2(key: str) -> bool:
+    """Whether an envelope can be made for this key, and its owner could read it."""
     try:
-        X25519PrivateKey.generate().exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(key)))
+        _SUITE.encrypt(b"", _public_key(key))
     except ValueError:
         return False
-    return True
+    return bool(int.from_bytes(bytes.fromhex(key), "little") & _READS_VERSION_2)
 
 
 def seal(content: bytes, readers: Sequence[str], bound_to: bytes) -> str:
     """`content` is text, and spaces at its end are lost."""
-    key, once = ChaCha20Poly1305.generate_key(), X25519PrivateKey.generate()
-    public = once.public_key().public_bytes_raw()
-    envelope = _VERSION + public + bytes([len(readers)])
-    for reader in map(bytes.fromhex, readers):
-        shared = once.exchange(X25519PublicKey.from_public_bytes(reader))
-        envelope += reader[:_MARK] + _wrapper(shared, public, reader).encrypt(_NONCE, key, None)
+    key = ChaCha20Poly1305.generate_key()
+    slots = [_SUITE.encrypt(key, _public_key(reader), _INFO) for reader in readers]
+    head = bytes([_VERSION, len(slots)]) + b"".join(slots)
     content += b" " * (-len(content) % _PADDED_TO)
-    envelope += ChaCha20Poly1305(key).encrypt(_NONCE, content, envelope + bound_to)
-    return base64.b64encode(envelope).decode()
+    return base64.b64encode(head + ChaCha20Poly1305(key).encrypt(_NONCE, content, head + bound_to)).decode()
 
 
 def unseal(text: str, account: LocalAccount, bound_to: bytes) -> bytes:
-    private = _private_key(account)
-    own = private.public_key().public_bytes_raw()
-    with suppress(ValueError):
+    with suppress(ValueError, LookupError):
         envelope = base64.b64decode(text, validate=True)
-        if envelope[:1] == _VERSION and len(envelope) > _HEAD:
-            public, end = envelope[1 : _HEAD - 1], _HEAD + _SLOT * envelope[_HEAD - 1]
-            slots = [envelope[at : at + _SLOT] for at in range(_HEAD, end, _SLOT)]
-            if not (ours := [slot[_MARK:] for slot in slots if slot[:_MARK] == own[:_MARK]]):
-                raise NotAReaderError("The sealed part is not sealed to this key.")
-            wrapper = _wrapper(private.exchange(X25519PublicKey.from_public_bytes(public)), public, own)
-            for wrapped in ours:  # Another reader may have chosen a key with our mark.
-                with suppress(InvalidTag):
-                    cipher = ChaCha20Poly1305(wrapper.decrypt(_NONCE, wrapped, None))
-                    return cipher.decrypt(_NONCE, envelope[end:], envelope[:end] + bound_to).rstrip(b" ")
+        start, size = _LAYOUTS[envelope[0]]
+        end = start + size * envelope[start - 1]
+        slots, private = [envelope[at : at + size] for at in range(start, end, size)], _private_key(account)
+        keys = list(_keys(slots, private) if envelope[0] > 1 else _version_1_keys(envelope, slots, private))
+        if not keys:
+            raise NotAReaderError("The sealed part is not sealed to this key.")
+        with suppress(InvalidTag):
+            cipher = ChaCha20Poly1305(keys[0])
+            return cipher.decrypt(_NONCE, envelope[end:], envelope[:end] + bound_to).rstrip(b" ")
     raise SealError("The sealed part is damaged, or was made for another client, market or job.")
 
 
-def open_sealed(text: str, account: LocalAccount, bound_to: bytes) -> Sealed:
-    try:
-        return Sealed.model_validate_json(unseal(text, account, bound_to))
-    except ValidationError:  # Its words would repeat the secrets.
-        raise SealError("What the sealed part holds is not valid.") from None
+def _keys(slots: Sequence[bytes], private: X25519PrivateKey) -> Iterator[bytes]:
+    for slot in slots:
+        with suppress(InvalidTag, ValueError):
+            yield _SUITE.decrypt(slot, private, _INFO)
+
+
+def _version_1_keys(envelope: bytes, slots: Sequence[bytes], private: X25519PrivateKey) -> Iterator[bytes]:
+    """Its head has a one-time X25519 key, and a slot four bytes of the reader's key and the wrapped one."""
+    once = envelope[1:33]
+    shared = private.exchange(X25519PublicKey.from_public_bytes(once))
+    for marked in (False, True):  # The sender took our key as the profile had it then.
+        own = _marked(private.public_key().public_bytes_raw(), marked)
+        wrapper = ChaCha20Poly1305(_derive(shared, b"gpuyard seal v1" + once + own))
+        for slot in slots:
+            with suppress(InvalidTag):
+                yield wrapper.decrypt(_NONCE, slot[4:], None)
+
+
+def _marked(key: bytes, marked: bool) -> bytes:
+    number = int.from_bytes(key, "little") & ~_READS_VERSION_2
+    return (number | _READS_VERSION_2 * marked).to_bytes(32, "little")
+
+
+def _public_key(key: str) -> X25519PublicKey:
+    return X25519PublicKey.from_public_bytes(_marked(bytes.fromhex(key), False))
 
 
 def _private_key(account: LocalAccount) -> X25519PrivateKey:
     return X25519PrivateKey.from_private_bytes(_derive(bytes(account.key), b"gpuyard encryption key v1"))
-
-
-def _wrapper(shared: bytes, once: bytes, reader: bytes) -> ChaCha20Poly1305:
-    return ChaCha20Poly1305(_derive(shared, b"gpuyard seal v1" + once + reader))
 
 
 def _derive(secret: bytes, purpose: bytes) -> bytes:

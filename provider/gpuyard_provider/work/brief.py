@@ -1,4 +1,4 @@
-"""What a run's client asked for: its spec, and its sealed part, which is only ever in memory."""
+"""What a run's client asked for: its spec, and its sealed part. What was sealed is only ever in memory."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,8 @@ from eth_account.signers.local import LocalAccount
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.spec import NewerSpecError, Spec, decode_spec
 from gpuyard_protocol.model.types import MarketId, Reason
-from gpuyard_protocol.wire.sealing import NotAReaderError, Sealed, SealError, binding, open_sealed
+from gpuyard_protocol.wire.sealed_specs import Binding, Sealed, open_spec
+from gpuyard_protocol.wire.sealing import NotAReaderError, SealError
 from gpuyard_provider.runs import Run, RunError
 
 
@@ -20,11 +21,8 @@ class Brief:
 
 def read_brief(encoded: bytes, run: Run, market: MarketId, account: LocalAccount) -> Brief:
     try:
-        spec = decode_spec(encoded)
-        if spec.sealed is None:
-            return Brief(encoded, spec, Sealed())
-        bound_to = binding(market, run.client, run.data_image, run.train_image, spec)
-        return Brief(encoded, spec, open_sealed(spec.sealed, account, bound_to))
+        binding = Binding(market, run.client, run.data_image, run.train_image)
+        return Brief(encoded, *open_spec(decode_spec(encoded), account, binding))
     except NewerSpecError as error:
         raise RunError(Reason.DECLINED, "spec_too_new", str(error)) from None
     except NotAReaderError as error:
