@@ -1,40 +1,82 @@
 """Following a job: its phases and its log, as they happen."""
 
+import codecs
+import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 
 from gpuyard import Error, Job, Outcome
+from gpuyard_cli.log_lines import LogLines
+from gpuyard_cli.log_screen import LogScreen
 from gpuyard_cli.outcomes import headline
-from gpuyard_cli.terminal import tell
+from gpuyard_cli.terminal import show, tell
 
 
 def follow(job: Job, write_line: Callable[[str], None]) -> Outcome:
     """Returns when the job has ended and its log is complete. The job goes on if its log cannot be read."""
-    left = threading.Event()
+    view, writing, left = _view(write_line), threading.Lock(), threading.Event()
+
+    def say(text: str) -> None:
+        with writing, view.paused():
+            tell(text)
 
     def copy_log() -> None:
         try:
-            for line in job.logs(follow=True):
-                if left.is_set():
-                    return
-                write_line(line)
+            for piece in _text_of(job, follow=True):
+                with writing:
+                    if left.is_set():
+                        return
+                    view.write(piece)
         except Exception as error:
             # After Ctrl-C, the connection is closed under this thread.
             if left.is_set() or isinstance(error, BrokenPipeError):
                 return
             if not isinstance(error, Error):
                 raise
-            tell(f"The log cannot be followed. {error}")
+            say(f"The log cannot be followed. {error}")
 
     copying = threading.Thread(target=copy_log, daemon=True)
     try:
         for outcome in job.watch():
             if not outcome.reason:
-                tell(headline(outcome))
+                say(headline(outcome))
             if copying.ident is None:
                 copying.start()
         copying.join()
     finally:
         left.set()
+        if writing.acquire(timeout=1):  # A pipe that nobody reads must not hold up Ctrl-C.
+            with suppress(BrokenPipeError):
+                view.close()
+            writing.release()
     tell(headline(outcome))
     return outcome
+
+
+def show_log(job: Job, *, follow: bool) -> None:
+    with closing(_view(show)) as view:
+        for piece in _text_of(job, follow):
+            view.write(piece)
+
+
+def _text_of(job: Job, follow: bool) -> Iterator[str]:
+    return codecs.iterdecode(job._log.pages(follow), "utf-8", "replace")
+
+
+def _view(write_line: Callable[[str], None]) -> LogLines | LogScreen:
+    """Where `write_line` would write straight to a terminal, the log is drawn there instead."""
+    name = "stdout" if write_line is show else "stderr" if write_line is tell else None
+    if not (name and getattr(sys, name).isatty()) or os.environ.get("TERM") == "dumb":
+        return LogLines(write_line)
+
+    def send(text: str) -> None:
+        # Looked up each time, as an upload's progress bar puts a stream of its own there.
+        print(text, end="", file=getattr(sys, name), flush=True)
+
+    def size() -> os.terminal_size:
+        columns, lines = os.get_terminal_size(getattr(sys, name).fileno())
+        return os.terminal_size((columns or 80, lines or 24))
+
+    return LogScreen(send, size)

@@ -22,6 +22,19 @@ class JobLog:
         self._poll = poll
 
     def lines(self, follow: bool) -> Iterator[str]:
+        return lines_of(self.pages(follow))
+
+    def pages(self, follow: bool) -> Iterator[bytes]:
+        """As the job printed it, with a line of ours between attempts."""
+        ends_line = True
+        for page in self._pages(follow):
+            if isinstance(page, str):
+                page = b"\n" * (not ends_line) + f"gpuyard: {page}\n".encode()
+            if page:
+                ends_line = page.endswith(b"\n")
+                yield page
+
+    def _pages(self, follow: bool) -> Iterator[bytes | str]:
         tasks = self._session.reader.attempts(self._job)
         if tasks[0].client != self._session.account.address:
             raise GatewayError(f"Only {tasks[0].client}, which submitted job {self._job}, can read its log.")
@@ -32,21 +45,21 @@ class JobLog:
                 return
             if number:
                 ended = tasks[number - 1].reason
-                yield f"gpuyard: attempt {number} ended as {ended and ended.label}, and the job is retried"
+                yield f"attempt {number} ended as {ended and ended.label}, and the job is retried"
             yield from self._log_of(tasks[number], follow)
 
-    def _log_of(self, task: Task, follow: bool) -> Iterator[str]:
+    def _log_of(self, task: Task, follow: bool) -> Iterator[bytes | str]:
         if task.provider is None:
             return
         has_ended = partial(self._has_ended, task.index) if follow else None
         try:
-            yield from lines_of(log_pages(channels_of(self._session, task), has_ended))
+            yield from log_pages(channels_of(self._session, task), has_ended)
         except GatewayError:
             # A provider that let the job down may be gone, and the next attempt's log matters more.
             now = self._session.reader.task(task.index)
             if now.retry is None and now.reason not in _MAY_HAVE_NO_LOG:
                 raise
-            yield f"gpuyard: the provider of attempt {task.attempt} has no more of its log to give"
+            yield f"the provider of attempt {task.attempt} has no more of its log to give"
 
     def _has_ended(self, task: int) -> bool:
         with suppress(RpcUnavailableError):

@@ -19,7 +19,7 @@ import pytest
 from gpuyard_devnet.layers import ENVIRONMENT, bash_layer
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.images import parse_image
-from gpuyard_protocol.wire.archive import Writer, repack
+from gpuyard_protocol.wire.archive import Writer
 from gpuyard_provider.config import FleetConfig, JobsConfig, MachineConfig
 from gpuyard_provider.kube.api import Api
 from gpuyard_provider.kube.nodes import Nodes
@@ -29,6 +29,7 @@ from gpuyard_provider.runs import Phase, RunError
 from gpuyard_provider.runtime.interface import EngineError, EngineHangsError, Exit, Grant, Limits, Step
 from gpuyard_provider.runtime.opening import open_runtime
 from gpuyard_provider.work.output import copy_output
+from gpuyard_provider.work.packing import pack
 from gpuyard_provider.work.verdicts import judge
 from support.engine_proxy import CLOSING_HEAD, END, HEAD, EngineProxy, log_frame
 from support.podman import PROXY_PASSWORD
@@ -228,8 +229,7 @@ def test_folders_pass_from_data_to_train_to_the_result(engine, runtime, run, use
     assert run("echo 42 > /data/x", image, phase=Phase.DATA)[0].code == 0
     command = "cd /output; mkdir a; cp /data/x a; ln a/x y; touch /checkpoint/c; ! touch /data/y"
     assert run(command, image)[0].code == 0
-    (tmp_path / "given").write_bytes(b"".join(runtime.read_folder(RUN, "output")))
-    assert repack(tmp_path / "given", tmp_path / "result") == []
+    assert not pack(runtime.read_folder(RUN, "output"), tmp_path / "result", 2**30, lambda: 2**40).unusable
     with tarfile.open(tmp_path / "result") as result:
         assert (result.getnames(), result.extractfile("y").read()) == (["a", "a/x", "y"], b"42\n")
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from gpuyard_cli.options import JobId, Json, Where, in_market
-from gpuyard_cli.terminal import show, show_json, tell
+from gpuyard_cli.terminal import show_json, tell
 
 
 @in_market
@@ -16,6 +16,7 @@ def logs(
     """Print a job's log."""
     from gpuyard import Job
     from gpuyard_cli.connection import open_session
+    from gpuyard_cli.following import show_log
 
     with open_session(where) as session:
         found = Job(session, job)
@@ -24,5 +25,4 @@ def logs(
         if as_json:
             show_json(list(found.logs(follow)))
         else:
-            for line in found.logs(follow):
-                show(line)
+            show_log(found, follow=follow)
