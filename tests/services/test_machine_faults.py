@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import httpx
+import pytest
 
 from gpuyard_devnet.processes import free_port
 from gpuyard_protocol.model.types import ClusterMode
@@ -52,6 +53,19 @@ def test_a_gateway_that_cannot_be_reached_closes_the_clusters_until_a_client_com
     httpx.get(f"https://{listen}", headers={"Host": published}, verify=False, trust_env=False)
     assert eventually(lambda: yard.chain.reader.task(task).reason).label == "finished"
     assert daemon.clusters[0].mode is ClusterMode.OPEN
+
+
+@pytest.mark.long
+def test_a_profile_that_cannot_be_published_is_tried_until_it_is(yard):
+    daemon, rpc = yard.add_daemon(), yard.chain.node.rpc
+    daemon.stop()
+    rpc.request("hardhat_setBalance", daemon.address, "0x0")
+    daemon.config.write_text(daemon.config.read_text().replace("https://127.0.0.1", "https://localhost"))
+    daemon.start()
+    eventually(lambda: "not published yet" in daemon.log)
+    rpc.request("hardhat_setBalance", daemon.address, hex(10**19))
+    daemon.all_are(ClusterMode.OPEN)
+    assert yard.chain.reader.profile(daemon.address).gateway_url.startswith("https://localhost")
 
 
 def test_a_corrupt_journal_costs_no_job_no_result_and_no_cordon(yard, cli, tmp_path):

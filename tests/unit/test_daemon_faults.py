@@ -11,12 +11,13 @@ from gpuyard_protocol.model.types import Ending, Reason, Status
 from gpuyard_provider.background import keep_doing
 from gpuyard_provider.host.health import Check, Health
 from gpuyard_provider.journal import Journal
+from gpuyard_provider.plan.actions import Resume
 from gpuyard_provider.plan.runs import begin_runs
 from gpuyard_provider.reporter import Reporter
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Phase
 from gpuyard_provider.runtime.interface import EngineError, Exit
-from gpuyard_provider.work import worker
+from gpuyard_provider.work import crew, worker
 from support.snapshots import cluster, observation, run_of, task
 from support.waiting import eventually
 
@@ -133,3 +134,17 @@ def test_a_task_that_a_lost_journal_began_is_not_run_again():
     seen = observation([cluster(0)], [task(0, 0, status=Status.TRAINING)])
     [begin] = begin_runs(seen)
     assert begin.run.verdict == Ending(Reason.PROVIDER_FAILED, "run_lost")
+
+
+def test_a_run_whose_worker_dies_each_time_ends(journal, monkeypatch):
+    monkeypatch.setattr(crew, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(crew, "MAX_HOLD_UPS", 2)
+    journal.add(run := run_of(task(0, 0)))
+    threads = crew.Crew(Mock(journal=journal), Mock(), Mock())
+    with patch.object(crew, "Worker") as made:
+        made.return_value.work.side_effect = OSError("Input/output error")
+        for _ in range(3):
+            assert journal.run(run.key).ending is None
+            threads.perform(Resume(run.key))
+            eventually(lambda: not threads.working())
+    assert journal.run(run.key).ending == Ending(Reason.PROVIDER_FAILED, "daemon_error")

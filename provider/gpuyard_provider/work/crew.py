@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_REST, _LONGEST_REST = 15, 300
 _RETRY_SECONDS = 2
+MAX_HOLD_UPS = 30
 
 
 class Crew:
@@ -30,6 +31,7 @@ class Crew:
         self._notices = notices
         self._workers: dict[str, Worker] = {}
         self._threads: dict[str, Future[None]] = {}
+        self._hold_ups: Counter[str] = Counter()
         self._faults = 0
         self._rest_until = 0.0
 
@@ -46,6 +48,8 @@ class Crew:
                 if error := thread.exception():
                     self._notices.warn(f"Run {key} was held up: {error}")
                     self._threads[key] = in_background(partial(time.sleep, _RETRY_SECONDS), key)
+                    if worker:
+                        self._hold_ups[key] += 1
                 elif worker and (ending := self._journal.run(key).ending):
                     self._count(ending)
         return frozenset(self._threads)
@@ -58,6 +62,13 @@ class Crew:
                 message = "Task %d: assigned to cluster %d, to run %s."
                 log.info(message, run.task, run.cluster, run.train_image, extra=facts)
                 self._work_on(run.key)
+            case Resume(key) if self._hold_ups[key] >= MAX_HOLD_UPS:  # The meter is running.
+                ending = Ending(Reason.PROVIDER_FAILED, "daemon_error")
+                run = self._journal.change(key, verdict=ending, ending=ending, ended_at=time.time())
+                log.error(
+                    "Task %d: given up, as it is held up each time.", run.task, extra={"task": run.task}
+                )
+                self._count(ending)
             case Resume(key):
                 self._work_on(key)
             case Stop(key, verdict):
@@ -74,6 +85,7 @@ class Crew:
             case StayPaused(cluster, why):
                 self._notices.warn(f"Cluster {cluster} stays paused: {why.rstrip('.')}.", every=3600)
             case Close(run):
+                self._hold_ups.pop(run.key, None)
                 self._reporter.queue(run)
                 self._journal.close_run(run.key, time.time())
 
