@@ -24,8 +24,8 @@ Several = list[str] | None
 class JobFlags:
     gpu: Annotated[Text, _flag("NAME[:N]", 'Such as H100:8, "RTX 4090", H100,A100, 24GB.., any or cpu.')]
     image: Annotated[Text, _flag("IMAGE", "The train image.  [default: the framework's preset]")]
-    workdir: Annotated[Text, _flag("DIR", "Local code, which becomes /code. Less what git ignores.")]
-    include: Annotated[Several, _flag("PATTERN", "Send these files, though they would be left out.")]
+    workdir: Annotated[Text, _flag("DIR", "Local code, which becomes /code. Less keys and ignored files.")]
+    include: Annotated[Several, _flag("PATTERN", "Send files that would be left out. May be repeated.")]
     shell: Annotated[Text, _flag("NAME", "Runs the setup and the command.  [default: bash, or else sh]")]
     setup: Annotated[Text, _flag("TEXT", "Shell commands to run before the command.")]
     command: Annotated[Text, _flag("TEXT", "A shell command, in place of one after `--`.")]
@@ -65,15 +65,21 @@ class JobFlags:
         return {key: value for key, value in asdict(self).items() if value not in (None, [])}
 
     def over(self, request: "JobRequest") -> "JobRequest":
-        """A flag wins over the file. Variables and secrets add to the file's."""
+        """A flag wins over the file. Variables, secrets and patterns add to the file's."""
         merged = dict(request) | self.given()
-        merged["env"] = {**(request.get("env") or {}), **dict(map(_variable, self.env or []))} or None
+        merged["env"] = {**(request.get("env") or {}), **_variables(self.env or [])} or None
         merged["secrets"] = [*(request.get("secrets") or []), *(self.secrets or [])]
+        merged["include"] = [*(request.get("include") or []), *(self.include or [])]
         return cast("JobRequest", merged)
 
 
-def _variable(given: str) -> tuple[str, str]:
-    name, equals, value = given.partition("=")
-    if not equals:
-        raise InputError(f"--env {quote(given)} has no value. Write it like --env LR=0.001, or use --secret.")
-    return name, value
+def _variables(given: list[str]) -> dict[str, str]:
+    env: dict[str, str] = {}
+    for name, equals, value in (one.partition("=") for one in given):
+        if not equals:
+            raise InputError(
+                f"--env {quote(name)} has no value. Write it like --env LR=0.001, or use --secret."
+            )
+        if env.setdefault(name, value) != value:
+            raise InputError(f"--env sets {quote(name)} twice. Keep one.")
+    return env

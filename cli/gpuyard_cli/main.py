@@ -25,14 +25,19 @@ from gpuyard_cli.commands.status import status
 from gpuyard_cli.commands.sweep import sweep
 from gpuyard_cli.commands.verify import verify
 from gpuyard_cli.commands.wait import wait
-from gpuyard_cli.groups import group
+from gpuyard_cli.groups import Command, group
 from gpuyard_cli.terminal import show, tell
 from gpuyard_protocol.errors import Error, InputError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
+
+class _RunCommand(TakesCommand, Command):
+    pass
+
+
 app = group("Rent GPUs by the second for container jobs.", demo, completes=True)
-app.command(cls=TakesCommand)(run)
+app.command(cls=_RunCommand)(run)
 for command in (
     sweep,
     status,
@@ -51,7 +56,7 @@ for command in (
     invite,
     revoke,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 for name, module in (("wallet", wallet), ("provider", provider), ("stats", stats), ("devnet", devnet)):
     app.add_typer(module.app, name=name)
 

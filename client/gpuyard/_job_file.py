@@ -11,15 +11,17 @@ from typing import Any, cast
 import yaml
 
 from gpuyard._request import JobRequest
+from gpuyard._yaml_traps import at, check_scalar, check_shell_text, check_words
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote, suggestion
 from gpuyard_protocol.settings.files import LineError, read_text
 
-VERSION = 1
+VERSION = 2
 _LARGEST = 64 * 1024
 _DEEPEST = 8
 _LISTS = ("registry_login", "secrets", "providers", "include")
 _WORDS = ("entrypoint", "command", "data_command")
+_SHELL_TEXTS = ("setup", "command", "data_command")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Neither YAML nor a shell takes one for a space. After a quote or in a comment it may be meant.
 _NO_BREAK_SPACE = re.compile("^[^\n\"'#\u00a0\u202f]*[\u00a0\u202f]", re.MULTILINE)
@@ -51,10 +53,6 @@ class JobFile:
             if error.setting in self.lines and error.setting not in but:
                 error.args = (f"{self.path}, line {self.lines[error.setting]}: {error}",)
             raise
-
-
-def _at(where: Any, message: str) -> LineError:
-    return LineError(where.start_mark.line + 1, message)
 
 
 def read_job_file(path: str | os.PathLike[str]) -> JobRequest:
@@ -90,12 +88,12 @@ def _document(text: str) -> yaml.Node:
     for event in yaml.parse(text, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > _DEEPEST:
-            raise _at(event, "this is nested too deeply.")
+            raise at(event, "this is nested too deeply.")
         if getattr(event, "anchor", None) or getattr(event, "tag", None):
-            raise _at(event, "YAML gives a meaning to &, * and ! at the start. Put the value in quotes.")
+            raise at(event, "YAML gives a meaning to &, * and ! at the start. Put the value in quotes.")
     documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if not _is_unset(node)]
     if len(documents) > 1:
-        raise _at(documents[1], "a second job starts here. A file holds one.")
+        raise at(documents[1], "a second job starts here. A file holds one.")
     if not documents:
         raise yaml.YAMLError("it is empty")
     return documents[0]
@@ -103,20 +101,20 @@ def _document(text: str) -> yaml.Node:
 
 def _entries(root: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     if not isinstance(root, yaml.MappingNode):
-        raise _at(root, "a job file is made of `key: value` lines, with a space after the colon.")
+        raise at(root, "a job file is made of `key: value` lines, with a space after the colon.")
     entries = {}
     for name, node in root.value:
         key = re.sub(r"[\s-]", "_", _text(name, "A key").strip().lower())
         if key in entries:
-            raise _at(name, f"{key} is set twice. Keep one.")
+            raise at(name, f"{key} is set twice. Keep one.")
         entries[key] = name, node
-    if "version" in entries and _text(node := entries["version"][1], "version") != str(VERSION):
-        raise _at(node, f"this gpuyard reads version {VERSION}. For a newer one, upgrade gpuyard.")
+    if "version" in entries and _text(node := entries["version"][1], "version") not in ("1", str(VERSION)):
+        raise at(node, f"this gpuyard reads versions 1 to {VERSION}. For a newer one, upgrade gpuyard.")
     for key, (name, _) in entries.items():
         if key != "version" and key not in JobRequest.__annotations__:
             hint = suggestion(key, JobRequest.__annotations__)
             hint = f" Here that is {_ELSEWHERE[key]}." if key in _ELSEWHERE else hint
-            raise _at(name, f"{quote(name.value)} is not a known key.{hint}")
+            raise at(name, f"{quote(name.value)} is not a known key.{hint}")
     return entries
 
 
@@ -129,16 +127,20 @@ def _value(key: str, node: yaml.Node) -> Any:
         return _environment(node)
     if isinstance(node, yaml.SequenceNode) and key in (*_LISTS, *_WORDS, "gpu", "setup"):
         items = [_text(item, f"An item of {key}") for item in node.value]
-        if key in _WORDS and items and " " in items[0].strip():
-            raise _at(
-                node, f"a list is one program and its words. For shell lines, write `{key}: |` above them."
-            )
+        if key in _WORDS:
+            check_words(key, node)
+        for item in node.value if key == "setup" else ():
+            check_shell_text(key, item)
         return {"gpu": ",".join(items), "setup": "\n".join(items)}.get(key, items)
     if key == "secrets" and isinstance(node, yaml.MappingNode):
-        raise _at(
+        raise at(
             node, "secrets takes names, as in `secrets: [HF_TOKEN]`. Their values come from your environment."
         )
     text = _text(node, key)
+    if key in _SHELL_TEXTS:
+        check_shell_text(key, cast(yaml.ScalarNode, node))
+    if key == "entrypoint" and " " in text.strip():
+        raise at(node, "entrypoint is a program, or a list of it and its words, such as [python, -u].")
     if key in _LISTS:
         return re.findall(r"[^\s,;]+", text)
     if key in ("resumable", "public"):
@@ -156,24 +158,23 @@ def _environment(node: yaml.Node) -> dict[str, str]:
             item, given = item
             name, value = _text(item, "A name"), _text(given, f"The value of {quote(item.value)}")
             if node.flow_style and _is_unset(given) and not value:
-                raise _at(item, f"{quote(name)} has no value. Between braces, quote a value with a comma.")
+                raise at(item, f"{quote(name)} has no value. Between braces, quote a value with a comma.")
             if _is_unset(given) and not value:
-                raise _at(item, f'{quote(name)} has no value. Write "" for none, or name it in `secrets`.')
+                raise at(item, f'{quote(name)} has no value. Write "" for none, or name it in `secrets`.')
         else:
             name, equals, value = _text(item, "An item of env").partition("=")
             if not equals or (item is node and re.search(r"[\s,;]\w+=", value)):
-                raise _at(item, "env takes `NAME: value` lines. For a value from outside, use `secrets`.")
+                raise at(item, "env takes `NAME: value` lines. For a value from outside, use `secrets`.")
         if name in env:
-            raise _at(item, f"{quote(name)} is set twice. Keep one.")
+            raise at(item, f"{quote(name)} is set twice. Keep one.")
         env[name] = value
     return env
 
 
 def _text(node: yaml.Node, what: str) -> str:
     if not isinstance(node, yaml.ScalarNode):
-        raise _at(node, f"{what} must be one value. If it is meant as text, put it in quotes.")
-    if not node.style and re.fullmatch("[\u201c\u201e\u2018].*[\u201c\u201d\u2019]", node.value):
-        raise _at(node, "this has curly quotes, which YAML takes as part of the value. Retype them.")
+        raise at(node, f"{what} must be one value. If it is meant as text, put it in quotes.")
+    check_scalar(node)
     return str(node.value)
 
 

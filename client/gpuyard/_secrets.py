@@ -1,13 +1,10 @@
 """Finding the values of a job's secrets and logins."""
 
-import io
 import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-
-from dotenv.parser import parse_stream
 
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.images import Login, parse_image
@@ -16,22 +13,35 @@ from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.settings.files import read_text
 
 _LARGEST_ENV_FILE = 64 * 1024
+# python-dotenv always turns the \n and \t of "C:\new\table" into other characters.
+_ENTRY = re.compile(
+    r"""[^\S\n]*+ (
+        (export[^\S\n]+)? (?P<name>[^\s=\#]++) [^\S\n]*+
+        (?P<equals>= [^\S\n]*+ (
+            '(?P<single>[^']*)' | "(?P<double>[^"]*)" | "(?P<escaped>([^"\\]|\\[\s\S])*+)"
+            | (?!['"]) (?P<bare>((?<!\s)\#|[^\#\n])*+)
+        ))?
+    )? [^\S\n]*+ (\#.*)? (\n|\Z)""",
+    re.VERBOSE,
+)
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    """Nothing is expanded, as a password may hold a `$`. No message shows a value."""
+    """Nothing is expanded, as a password may hold a `$` or a backslash. No message shows a value."""
     if len(text := read_text(path)) > _LARGEST_ENV_FILE:
         raise InputError(f"{path} is larger than the limit of 64 KB.")
     values: dict[str, str] = {}
-    for entry in parse_stream(io.StringIO(text)):
-        written = entry.original.string
-        line = entry.original.line + written[: len(written) - len(written.lstrip())].count("\n")
-        if entry.error or (entry.key and entry.value is None and not entry.key.isidentifier()):
+    position = 0
+    while position < len(text):
+        entry, line = _ENTRY.match(text, position), text.count("\n", 0, position) + 1
+        if not entry or (entry["name"] and not entry["equals"] and not entry["name"].isidentifier()):
             raise InputError(f"{path}, line {line}: this is not NAME=value, or a quote is not closed.")
-        if entry.key and entry.value is not None:
-            if entry.value[:1] in tuple("\u201c\u201e\u2018"):
-                raise InputError(f"{path}, line {line}: the value has curly quotes. Retype them.")
-            values[entry.key] = entry.value
+        if (bare := (entry["bare"] or "").rstrip()).startswith(tuple("\u201c\u201e\u2018")):
+            raise InputError(f"{path}, line {line}: the value has curly quotes. Retype them.")
+        if entry["equals"]:
+            escaped = (entry["escaped"] or "").replace('\\"', '"')
+            values[entry["name"]] = entry["single"] or entry["double"] or escaped or bare
+        position = entry.end()
     return values
 
 

@@ -62,6 +62,30 @@ def test_values_stay_as_typed_however_the_file_is_saved(read, content):
         ("gpu: cpu\nimgae: a", "line 2: .*Did you mean image"),
         ("gpu: cpu\nrun: a", "line 2: .*Here that is command"),
         ("command: [pip install x, python t.py]", "line 1: a list is one program"),
+        ("command: [pwd, python train.py]", "line 1: a list is one program"),
+        ("command:\n- ls\n- -l\n- python train.py", "line 4: a list is one program"),
+        ('command: ["pwd", "python train.py"]', "line 1: a list is one program"),
+        ("command: [nvidia-smi, ./train.sh]", "line 1: a list is one program"),
+        ("command: [python, t.py, --lr 0.1]", "line 1: .*one word, put it in quotes"),
+        ("command: [python, t.py, --lr, $LR]", r"line 1: no shell reads a list, so '\$LR'"),
+        ('command: [make, "&&", ./run]', "line 1: no shell reads a list"),
+        ("command: [python, t.py, --layers, 128,64]", "line 1: the comma after '128'"),
+        ("entrypoint: python -u", "line 1: entrypoint is a program"),
+        ("command:\n  echo start\n  python train.py", "line 3: YAML joins .*`command: \\|`"),
+        ("setup: >\n  pip install a\n  pip install b", "line 3: YAML joins .*`setup: \\|`"),
+        ("data_command: 'echo a\n  echo b'", "line 2: YAML joins"),
+        ("setup:\n- cd a\n  make", "line 3: YAML joins"),
+        ("command: >\n  # Train\n  --lr 1", "line 3: YAML joins"),
+        ("command: python t.py \\\n  --lr 1", "line 1: YAML joins .*leaves the"),
+        ("command: >\n  python t.py \\\n  --lr 1", "line 2: YAML joins .*leaves the"),
+        ("command: >\n  python t.py\n    --lr 1", "line 3: this would run as a command of its own"),
+        ("command: |\n  python t.py \\ \n  --lr 1", "line 2: this has a space after"),
+        ('gpu: cpu\ncommand: echo "run #1" && python t.py', "line 2: YAML takes all from ` #`"),
+        ("command: sed 's/ #.*//;s/a/'\"'\"/ x", "line 1: YAML takes all from ` #`"),
+        ("env:\n  NOTE: run #3", "line 2: YAML takes all from ` #`"),
+        ('env:\n  ARGS: --tag "a #b"', "line 2: YAML takes all from ` #`"),
+        ('env:\n  D: "C:\\new\\table"', "line 2: .*Use single quotes"),
+        ("env:\n- A=1\n  B=2", "line 2: YAML joins"),
         ("secrets:\n  HF_TOKEN: null", "line 2: secrets takes names"),
         ("env:\n  HF_TOKEN:", "line 2: .*has no value"),
         ("env: LR=1 SEED=2", "line 1: env takes"),
@@ -75,7 +99,7 @@ def test_values_stay_as_typed_however_the_file_is_saved(read, content):
         ("command: |\n  echo a\n  echo\u202fb", "line 3: .*no-break space"),
         ("a: &a [1]\nb: *a", "line 1: YAML gives a meaning"),
         ("gpu: " + "[" * 20000, "line 1: this is nested too deeply"),
-        ("version: 2\nnew: 1", "line 1: .*upgrade gpuyard"),
+        ("version: 3\nnew: 1", "line 1: .*upgrade gpuyard"),
         ("gpu: a\n---\ngpu: b", "line 3: a second job"),
         ("#" * 70000, "larger than the limit"),
         ("", "empty"),
@@ -85,6 +109,30 @@ def test_values_stay_as_typed_however_the_file_is_saved(read, content):
 def test_a_mistake_is_named_with_its_line(read, text, words):
     with pytest.raises(InputError, match=words):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("python t.py\n  --lr 1\n  -v", "python t.py --lr 1 -v"),
+        (">-\n  cd a &&\n  make\n  | tee log", "cd a && make | tee log"),
+        (">\n  python t.py \\\n    --lr 1\n\n  ls\n", "python t.py \\\n  --lr 1\n\nls\n"),
+        ('"python t.py \\\n  a.csv"', "python t.py a.csv"),
+        ("|\n  echo 'a #b' \\\n  c\n", "echo 'a #b' \\\nc\n"),
+        ("echo 'a' # it's fine", "echo 'a'"),
+        ("[sh, -c, python t.py $LR]", ["sh", "-c", "python t.py $LR"]),
+        ("[gen, --prompt, a cat, 'a dog', '$5']", ["gen", "--prompt", "a cat", "a dog", "$5"]),
+        ("[uv,run,python,t.py]", ["uv", "run", "python", "t.py"]),
+    ],
+)
+def test_a_command_that_yaml_reads_as_it_looks_is_taken(read, text, command):
+    assert read(f"command: {text}") == {"command": command}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_is_read_and_is_in_the_schema(read, version):
+    assert read(f"version: {version}\ngpu: cpu") == {"gpu": "cpu"}
+    assert jsonschema_rs.validator_for(SCHEMA).is_valid({"version": version})
 
 
 def test_a_no_break_space_stays_in_quotes_and_in_comments(read):

@@ -1,25 +1,28 @@
 import csv
 import io
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard import InputError
+from gpuyard._sweep.matching import with_keys
+from gpuyard._sweep.record import Entry
 from gpuyard._sweep.rows import read_rows
 from gpuyard._sweep.summary import as_text, read_metrics, write_summary
 from support.files import as_saved
 
-TABLE = 'lr,layers,id\n0.5,"64, 32",010\n1e-4,8,no\n0.5,"64, 32",010\n'
+TABLE = 'lr,layers,id\n0.05,"64, 32",010\n1e-4,8,no\n0.05,"64, 32",010\n'
 
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("sweep") / "params.csv"
 
-    def read(content):
+    def read(content, *decimal, **options):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_rows(path)
+        return read_rows(path, *decimal, **options)
 
     return read
 
@@ -28,26 +31,44 @@ def read(tmp_path_factory):
     "content",
     [
         *as_saved(TABLE),
-        "LR;Layers;ID\n0,5;64, 32;010\n;;\n1e-4;8;no\n\n0,5;64, 32;010",
-        "sep=;\nid;lr;layers;\n010;0,5;64, 32;\nno;1e-4;8;\n010;0,5;64, 32;",
-        "lr\tlayers\tid\n0.5 \t64, 32\t010\n1e-4\t8\tno\n0.5\t64, 32\t010",
+        "LR;Layers;ID\n0,05;64, 32;010\n;;\n1e-4;8;no\n\n0,05;64, 32;010",
+        ',lr,layers,id\n0,0.05,"64, 32",010\n4,1e-4,8,no\n7,0.05,"64, 32",010\n',
+        '"",Unnamed: 0,"lr",layers,id\n"1",0,0.05,"64, 32",010\n2,1,1e-4,8,no\n3,2,0.05,"64, 32",010\n',
+        '# A 5" note\n' + TABLE.replace("\n1e-4", '\n#0.2,"20,x\n  # more\n1e-4'),
+        "sep=;\nid;lr;layers;\n010;0,05;64, 32;\nno;1e-4;8;\n010;0,05;64, 32;",
+        "lr\tlayers\tid\n0.05 \t64, 32\t010\n1e-4\t8\tno\n0.05\t64, 32\t010",
     ],
 )
 def test_the_rows_are_the_same_however_the_file_is_saved(read, content):
     rows, clean = read(content), read(TABLE)
-    assert [row.key for row in rows] == [row.key for row in clean]
-    assert len({row.key for row in rows}) == 3
-    assert [row.env(["lr"])["lr"] for row in rows] == ["0.5", "1e-4", "0.5"]
+    assert list(with_keys(rows, [])) == list(with_keys(clean, []))
+    assert len(with_keys(rows, [])) == 3
+    assert [row.env(["lr"])["lr"] for row in rows] == ["0.05", "1e-4", "0.05"]
     assert [row.env([])["ID"] for row in rows] == ["010", "no", "010"]
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("lr,seed\n0,5,1", "line 2: the cells do not match.*point for decimals"),
-        ("lr,seed\n\n1", "line 3: the cells do not match"),
-        ('lr,seed\n"0,5",1', "line 2: .*Write 0.5"),
-        ("lr;steps\n0,5;1.000", "line 2: .*thousands or a decimal"),
+        ("lr,seed\n0,5,1", "line 2: this has more cells.*point for decimals"),
+        ("lr,seed\n\n1", "line 3: this has fewer cells"),
+        ('lr,seed\n"0,5",1', "line 2: .*the number 0.5 or a list"),
+        ("layers\tseed\n128,64\t1", "line 2: '128,64' is ambiguous"),
+        ("lr;layers\n0,001;128,64", "line 2: '128,64' is ambiguous"),
+        ('layers\n"128,64"', "line 2: '128,64' is ambiguous"),
+        ("lr;gpus\n0.001;0,1\n", "line 2: '0,1' is ambiguous"),
+        ("steps\n0,01\n1,000", "line 3: .*the number 1000"),
+        (",lr\nbase,1", "line 2: column 1 has 'base', but no name in line 1"),
+        ("lr,n\n#DIV/0!,1", "line 2: .*a formula that failed"),
+        ("lr,epochs\nrate,count\n0.1,10", "line 2: .*row of units"),
+        ("model,time\n,(s)\na,10\nb,20", "line 2: .*row of units"),
+        ("lr,epochs\n---,---\n0.1,10", "line 2: .*row of dashes"),
+        ("lr,epochs\n0.1,10\n0.2,20\nTotal,30", "line 4: .*row of totals"),
+        ("lr,epochs\n0.1,10\n0.2,20\nmean,15", "line 4: .*row of totals"),
+        ("model,epochs\na,10\nb,20\nAverage,15", "line 4: .*row of totals"),
+        ("model,epochs\na,10\nb,20\nc,5\n,35", "line 5: .*row of totals"),
+        ("model,epochs\na,10\nb,20\nMade by Ann,", "line 4: .*row of notes"),
+        ("lr;steps\n0,05;1.000", "line 2: .*thousands or a decimal"),
         ("lr;steps\n1;1.000,5", "line 2: .*mark for thousands"),
         ("lr,LR\n1,2", "line 1: the column LR is there twice"),
         ("0.1,2\n1,2", "line 1: the first row names the variables"),
@@ -97,16 +118,62 @@ def test_metrics_are_flattened_or_left_out(tmp_path, text, metrics):
     assert read_metrics(tmp_path) == metrics
 
 
-def test_a_row_stays_the_same_when_a_spreadsheet_respells_its_numbers_or_adds_an_empty_column(read):
-    saved = ("lr,n\n1e-4,10\n", "lr,n,new\n1.00E-04,10,\n", "lr,n\n0.0001,10.0\n", "lr,n\n0.0002,10\n")
-    keys = [read(text)[0].key for text in saved]
-    assert (len(set(keys[:3])), len(set(keys))) == (1, 2)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pool,lr\nmax,1\nmean,2\nsum,3",
+        "depth,leaves\nNone,auto\n5,10",
+        "gamma,c\nscale,1\n0.1,1",
+        "seed,fold\n0,0\n1,1\n2,2\n3,3",
+        "batch,model\n8,a\n8,b\n16,c\n32,d",
+        "model,size\nsmall,7b\nlarge,13",
+        'colour,prompt\n"#ff0000","Answer: "\nred,"a\n# b"',
+    ],
+)
+def test_rows_that_only_resemble_notes_are_jobs_as_typed(read, text):
+    assert [row.values for row in read(text)] == list(csv.DictReader(io.StringIO(text)))
+
+
+def test_the_user_settles_what_is_unclear(read, caplog):
+    assert read("a;b\n128,64;1,125", "point")[0].values == {"a": "128,64", "b": "1,125"}
+    assert read("a;b\n128,64;1,125", "comma")[0].values == {"a": "128.64", "b": "1.125"}
+    assert len(read("lr,n\n0.1,10\n#0.2,20\nTotal,30", all_rows=True)) == 2
+    assert "are not jobs: 3." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "new", "words"),
+    [
+        ("3.1", "3.10", 1, "'3.10' where a submitted row had '3.1'. .*paid for again"),
+        ("007", "7", 1, "paid for again"),
+        ("1e-4", "1.00E-04", 0, "counts as submitted"),
+        ("1.2345e-4", "1.23E-04", 0, "counts as submitted"),
+        ("1e-4", "0.0001", 0, "counts as submitted"),
+        ("true", "TRUE", 0, "counts as submitted"),
+        ("1e-4", "2e-4", 1, "^$"),
+        ("1.2345e-4", "1.2346e-4", 1, "^$"),
+        ("1e-4", "1e-4\n1.00E-04", 1, "^$"),
+        ("3.1\n3.10", "3.10\n3.1", 0, "^$"),
+        ("1\n1", "1\n2\n1\n1", 2, "^$"),
+    ],
+)
+def test_an_edit_makes_a_new_row_and_a_spreadsheets_spelling_does_not(
+    read, caplog, before, after, new, words
+):
+    first = with_keys(read(f"v\n{before}"), [])
+    entries = [Entry(job, key, row.values, job) for job, (key, row) in enumerate(first.items())]
+    second = with_keys(read("V,EMPTY\n" + after.replace("\n", ",\n") + ","), entries)
+    assert (len(second), len(second.keys() - first.keys())) == (len(after.split()), new)
+    assert re.search(words, caplog.text)
+
+
+def test_rows_that_the_first_release_recorded_count_as_submitted(read):
+    """It took 3.10 as 3.1 when it made a key, so a new 3.1 must not get that key."""
+    [key] = with_keys(read("v\n3.1"), [])
+    entries = [Entry(1, key, {"v": "3.10"}, 5), Entry(2, "other", {"v": "1e-4"}, 6)]
+    found = with_keys(read("v\n3.1\n1e-4\n3.10"), entries)
+    assert (list(found)[1:], len(found)) == (["other", key], 3)
 
 
 def test_an_empty_cell_sets_nothing(read):
     assert read("LR,SEED\n1,\n")[0].env([]) == {"LR": "1"}
-
-
-def test_a_comma_is_no_decimal_mark_in_a_file_with_decimal_points(read):
-    with pytest.raises(InputError, match=r"line 2: .*may be a number or a list"):
-        read("lr;gpus\n0.001;0,1\n")

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -25,6 +25,13 @@ def sweep(
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the results go.  [default: sweep-NAME]")
     ] = None,
+    decimal: Annotated[
+        Literal["comma", "point"] | None,
+        typer.Option(metavar="MARK", help="comma reads 0,5 as 0.5, and point passes it on as typed."),
+    ] = None,
+    all_rows: Annotated[
+        bool, typer.Option("--all-rows", help="Also run a row that looks like units or totals.")
+    ] = False,
     detach: Detach = False,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -44,7 +51,7 @@ def sweep(
     from gpuyard_cli.connection import open_session
     from gpuyard_cli.quoting import agree, show_quote
 
-    file, rows = open_job_file(job_file), read_rows(params)
+    file, rows = open_job_file(job_file), read_rows(params, decimal, all_rows=all_rows)
     name = name or file.request.get("name") or params.stem
     if job_number(name) is not None:
         raise InputError(f"A sweep's name cannot be a number, as {name} is. Give it another with --name.")

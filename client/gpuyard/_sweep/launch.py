@@ -16,6 +16,7 @@ from gpuyard._settings import about
 from gpuyard._sources import absolute
 from gpuyard._submitting import BATCH_ORDERS, submit
 from gpuyard._supplies import Supplies
+from gpuyard._sweep.matching import with_keys
 from gpuyard._sweep.record import Facts
 from gpuyard._sweep.rows import Row
 from gpuyard._sweep.sweep import Sweep
@@ -28,7 +29,18 @@ _SIGNING = re.compile(
     r"[?&](x-amz-[\w-]+|x-goog-[\w-]+|AWSAccessKeyId|signature|expires|token|sig|s[etv])=[^&]*", re.I
 )
 # A change of any other would make later rows a different experiment.
-_WHAT_RUNS = ("image", "setup", "entrypoint", "command", "data_image", "data_command", "env")
+_WHAT_RUNS = (
+    "image",
+    "include",
+    "public",
+    "shell",
+    "setup",
+    "entrypoint",
+    "command",
+    "data_image",
+    "data_command",
+    "env",
+)
 
 
 class Launch:
@@ -43,14 +55,17 @@ class Launch:
         rows: Sequence[Row],
         source: Path,
     ) -> None:
-        self._session, self._sweep, self._supplies, self._rows = session, sweep, supplies, rows
-        submitted = {one.key for one in sweep.record.entries() if one.job is not None}
-        self.pending = [row for row in rows if row.key not in submitted]
+        self._session, self._sweep, self._supplies = session, sweep, supplies
+        self._rows = with_keys(rows, entries := sweep.record.entries())
+        submitted = {one.key for one in entries if one.job is not None}
+        self.pending = [key for key in self._rows if key not in submitted]
         self.continues = bool(submitted)
         settings = _what_runs(request)
         before = sweep.record.facts if submitted else None
         if before:
-            for key in (key for key in settings if settings[key] != before.settings.get(key)):
+            for key in (
+                key for key in settings if (settings[key] or None) != (before.settings.get(key) or None)
+            ):
                 raise InputError(
                     f"The sweep {sweep.name} began with another `{key}`. Start a new one with --name."
                 )
@@ -62,11 +77,11 @@ class Launch:
                 raise InputError("A sweep has no replicas. Repeat a row to run it twice.")
         self._facts = before or Facts(settings=settings, images={}, archives={})
         self._need = supplies.supplied(need) if self.pending else need
-        for row in self.pending:
+        for key in self.pending:
             try:
-                self._need_of(row)
+                self._need_of(key)
             except InputError as error:
-                raise InputError(f"{source}, line {row.line}: {error}") from None
+                raise InputError(f"{source}, line {self._rows[key].line}: {error}") from None
         self.sample: Prepared | None = prepare(session, [self._need], supplies)[0] if self.pending else None
 
     @property
@@ -97,24 +112,24 @@ class Launch:
     def submit(self, most: int) -> None:
         session, record = self._session, self._sweep.record
         self._need = self._supplies.supplied(self._need)
-        rows = self.pending[: min(most, BATCH_ORDERS)]
-        jobs = prepare(session, [self._need_of(row) for row in rows], self._supplies)
+        keys = self.pending[: min(most, BATCH_ORDERS)]
+        jobs = prepare(session, [self._need_of(key) for key in keys], self._supplies)
         record.unsure_since = max(session.node.block().number - _REORG_MARGIN, 0)
-        for row, job in zip(rows, submit(session, jobs, self._supplies), strict=True):
-            record.note_job(row.key, job)
+        for key, job in zip(keys, submit(session, jobs, self._supplies), strict=True):
+            record.note_job(key, job)
         record.unsure_since = None
-        del self.pending[: len(rows)]
+        del self.pending[: len(keys)]
 
     @property
     def _holder(self) -> str:
         return f"sweep-{self._facts.token}"
 
-    def _need_of(self, row: Row) -> Need:
-        base = self._need.spec
+    def _need_of(self, key: str) -> Need:
+        base, row = self._need.spec, self._rows[key]
         own = {
             "name": self._sweep.name,
             "env": base.env | row.env(base.env),
-            "tag": f"{self._facts.token}-{row.key}",
+            "tag": f"{self._facts.token}-{key}",
         }
         spec = build_spec(**dict(base) | own)
         encode_spec(spec)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,11 +68,11 @@ class Record:
         found = self._database.execute("SELECT facts FROM sweep")
         return Facts.model_validate_json(found[0]["facts"]) if found else None
 
-    def begin(self, facts: Facts, rows: Sequence[Row]) -> None:
+    def begin(self, facts: Facts, rows: Mapping[str, Row]) -> None:
         """A row keeps its number for good. One that has left the file is dropped unless it was submitted."""
         statement = "REPLACE INTO sweep (rowid, facts) VALUES (1, ?)"
         self._database.execute(statement, facts.model_dump_json())
-        listed = json.dumps([[row.key, json.dumps(row.values)] for row in rows])
+        listed = json.dumps([[key, json.dumps(row.values)] for key, row in rows.items()])
         keys = "SELECT json_extract(value, '$[0]')"
         self._database.execute(
             f"DELETE FROM rows WHERE job IS NULL AND key NOT IN ({keys} FROM json_each(?))", listed

@@ -1,39 +1,32 @@
 """Reading a sweep's CSV file, however a spreadsheet saved it."""
 
 import csv
-import hashlib
 import io
-import json
+import logging
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from decimal import Context, Decimal
 from itertools import islice
 from pathlib import Path
 
+from gpuyard._sweep.numbers import NUMBER, DecimalMark, has_decimal_commas, read_cell
+from gpuyard._sweep.odd_rows import odd_row
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.spec import check_env_name
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.settings.files import LineError, read_text
 
+log = logging.getLogger("gpuyard")
+
 MOST_ROWS = 10_000
 _NO_ROWS = "a sweep needs a line of names, and a row for each job below it."
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
-_NUMBER = re.compile(r"[-+]?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,3})?")
-_DECIMAL_POINT = re.compile(r"[-+]?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?")
-_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_SPELLED = re.compile(
-    r"[-+]?[0-9]{1,3}(([.\s'\u2019][0-9]{3})+,[0-9]+|(,[0-9]{3})+\.[0-9]+|([\u00a0\u202f][0-9]{3})+)"
-)
+_INDEX_NAME = re.compile(r"(Unnamed: [0-9.]+)?")
+_FAILED_FORMULA = re.compile(r"#(N/A|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!|SPILL!)")
 _SYSTEMS_OWN = re.compile("PATH|HOME|USER|LANG|LANGUAGE|SHELL|TERM|PWD|IFS|ENV|TZ|HOSTNAME", re.I)
 
 
 @dataclass(frozen=True)
 class Row:
-    """`key` is the same wherever the row stands in the file. Equal rows are counted."""
-
-    key: str
     line: int
     values: dict[str, str]
 
@@ -47,65 +40,110 @@ class Row:
         return env
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path, decimal: DecimalMark | None = None, *, all_rows: bool = False) -> list[Row]:
+    """With `all_rows`, one that looks like units or totals is a job too."""
+    comments: list[int] = []
     try:
-        return _rows(read_text(path))
+        rows = _rows(read_text(path), decimal, comments)
+        if not all_rows and (odd := odd_row([list(row.values.values()) for row in rows])):
+            raise LineError(
+                rows[odd[0]].line,
+                f"this looks like a row of {odd[1]}. Delete it, or put # before it. If it is a job, add "
+                "--all-rows.",
+            )
     except LineError as error:
         raise InputError(f"{path}, {error}") from None
+    if comments:
+        lines = ", ".join(map(str, comments[:10])) + (" and others" if comments[10:] else "")
+        log.warning(
+            "%s: lines that start with # are not jobs: %s. Quote a value that starts so.", path, lines
+        )
+    return rows
 
 
-def _rows(text: str) -> list[Row]:
+def _rows(text: str, decimal: DecimalMark | None, comments: list[int]) -> list[Row]:
     text, delimiter = _delimiter(text)
-    records = list(islice(_records(text, delimiter), MOST_ROWS + 2))
+    records = list(islice(_records(text, delimiter, comments), MOST_ROWS + 2))
     if not records:
         raise LineError(1, _NO_ROWS)
     if len(records) > MOST_ROWS + 1:
         raise LineError(records[-1][0], f"a sweep has at most {MOST_ROWS} rows.")
-    names = _names(*records[0])
-    every_cell = [one for _, cells in records for one in cells]
-    has_points = any(_DECIMAL_POINT.fullmatch(one) and not _GROUPED.fullmatch(one) for one in every_cell)
-    has_commas = delimiter != "," and not has_points and any(map(_DECIMAL_COMMA.fullmatch, every_cell))
-    rows, seen = [], Counter[str]()
-    for line, cells in records[1:]:
-        if any(cells[len(names) :]) or len(cells) < len(names) or any(map(_is_nameless, names, cells)):
-            raise LineError(
-                line, f"the cells do not match the names in line {records[0][0]}.{_hint(delimiter)}"
-            )
-        if [cell.upper() for cell in cells[: len(names)]] == [name.upper() for name in names]:
-            continue  # The names again, from files that were joined.
-        values = {
-            name: _value(cell, line, has_commas) for name, cell in zip(names, cells, strict=False) if name
-        }
-        content = json.dumps(
-            sorted((name.upper(), _canonical(value)) for name, value in values.items() if value)
+    (top, header), *body = records
+    # The names again, from files that were joined.
+    body = [one for one in body if "".join(one[1]).upper() != "".join(header).upper()]
+    while _INDEX_NAME.fullmatch(header[0]) and any(header[1:]) and all(_is_index(one[1]) for one in body):
+        header, body = header[1:], [(line, cells[1:]) for line, cells in body]  # As pandas and R write it.
+    names = _names(top, header)
+    for line, cells in body:
+        _check_cells(line, cells, names, f"line {top}", delimiter)
+    columns = {name: at for at, name in enumerate(names) if name}
+    commas = {name for name, at in columns.items() if has_decimal_commas([one[at] for _, one in body])}
+    rows = [
+        Row(
+            line,
+            {
+                name: read_cell(cells[at], line, decimal, in_column=name in commas, in_file=bool(commas))
+                for name, at in columns.items()
+            },
         )
-        seen[content] += 1
-        rows.append(Row(hashlib.sha256(f"{content}{seen[content]}".encode()).hexdigest()[:16], line, values))
+        for line, cells in body
+        if any(cells)
+    ]
     if not rows:
         raise LineError(1, _NO_ROWS)
     return rows
+
+
+def _is_index(cells: list[str]) -> bool:
+    return len(cells) > 1 and bool(re.fullmatch("[0-9]*", cells[0]))
+
+
+def _check_cells(line: int, cells: list[str], names: list[str], header: str, delimiter: str) -> None:
+    if len(cells) < len(names):
+        raise LineError(line, f"this has fewer cells than there are names in {header}.")
+    if any(cells[len(names) :]):
+        hint = " Use a point for decimals, and quote a cell that holds a comma." if delimiter == "," else ""
+        raise LineError(line, f"this has more cells than there are names in {header}.{hint}")
+    for number, (name, cell) in enumerate(zip(names, cells, strict=False), 1):
+        if cell and not name:
+            raise LineError(line, f"column {number} has {quote(cell)}, but no name in {header}. Give it one.")
+        if _FAILED_FORMULA.fullmatch(cell):
+            raise LineError(line, f"{cell} is what a spreadsheet writes for a formula that failed.")
 
 
 def _delimiter(text: str) -> tuple[str, str]:
     """A file of one column has none, so a comma in it is part of a value."""
     if hint := re.match(r"(?i)sep=([,;\t|])[,;\t|]*(?=\n)", text):
         return text[hint.end() :], hint[1]
-    header = next((line for line in text.split("\n") if re.search(r"\w", line) and line[0] != "#"), "")
+    header = next((line for line in text.split("\n") if re.search(r"\w", line) and not _is_comment(line)), "")
     return text, max(";,\t|", key=header.count)
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(
-        io.StringIO(text.rstrip("\x1a")), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+def _is_comment(line: str) -> bool:
+    return line.lstrip(" ").startswith("#") and not _FAILED_FORMULA.match(line)
+
+
+def _records(text: str, delimiter: str, comments: list[int]) -> Iterator[tuple[int, list[str]]]:
+    """Notes the comments below the names, as one of them may have been meant as a row."""
+    source: list[str] = []
     line, began = 1, False
+
+    def lines() -> Iterator[str]:
+        for one in io.StringIO(text.rstrip("\x1a")):
+            is_comment = not source and _is_comment(one)  # And not a line inside quotes.
+            comments.extend([line] if is_comment and began else [])
+            source.append(one)
+            yield "\n" if is_comment else one
+
     try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
+        for raw in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True):
+            written = "".join(source)
+            cells = [cell if began and _is_text_in_quotes(cell, written) else cell.strip() for cell in raw]
             if any(cells) and (began or not cells[0].startswith("#")):
                 began = True
                 yield line, cells
-            line = reader.line_num + 1
+            line += len(source)
+            source.clear()
     except csv.Error as error:
         raise LineError(line, f"{error}. Check its quotes.") from None
 
@@ -125,33 +163,6 @@ def _names(line: int, cells: list[str]) -> list[str]:
     return cells
 
 
-def _canonical(value: str) -> str:
-    """A spreadsheet that saves the file again may turn 1e-4 into 1.00E-04, and the row is still the same."""
-    return str(Decimal(value).normalize(Context(prec=50))) if _NUMBER.fullmatch(value) else value
-
-
-def _is_nameless(name: str, cell: str) -> bool:
-    return bool(cell) and not name
-
-
-def _hint(delimiter: str) -> str:
-    return " Use a point for decimals, and quote a cell that holds a comma." if delimiter == "," else ""
-
-
-def _value(cell: str, line: int, has_commas: bool) -> str:
-    """`has_commas` says that the file is from a spreadsheet that writes decimal commas."""
-    if _SPELLED.fullmatch(cell):
-        raise LineError(line, f"{quote(cell)} has a mark for thousands. Write the number without it.")
-    if has_commas and _GROUPED.fullmatch(cell):
-        raise LineError(
-            line, f"{quote(cell)} may be thousands or a decimal. Drop the mark, or add a 0 at the end."
-        )
-    if not _DECIMAL_COMMA.fullmatch(cell):
-        return cell
-    if not has_commas:
-        whole = f"{cell.replace(',', '')}, " if _GROUPED.fullmatch(cell) else ""
-        point, listed = cell.replace(",", "."), cell.replace(",", ", ")
-        raise LineError(
-            line, f"{quote(cell)} may be a number or a list. Write {whole}{point}, or {quote(listed)}."
-        )
-    return cell.replace(",", ".")
+def _is_text_in_quotes(cell: str, written: str) -> bool:
+    """The space at the end of "Answer: " is meant."""
+    return cell != cell.strip() and not NUMBER.fullmatch(cell.strip()) and f'"{cell}"' in written

@@ -1,0 +1,108 @@
+"""Where YAML would read a job file otherwise than it looks. Each check raises with the line."""
+
+import re
+import shlex
+from itertools import pairwise
+from typing import Any
+
+import yaml
+
+from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.settings.files import LineError
+
+_PROGRAM = re.compile(
+    r"(\./\S+|python[0-9.]*|pip3?|uv|conda|bash|sh|torchrun|accelerate|deepspeed|cd|ls|git|nvidia-smi)( |$)"
+)
+_TAKES_NO_PROGRAM = ("pwd", "ls", "whoami", "hostname", "date", "nvidia-smi", "printenv")
+_TAKES_SHELL_TEXT = re.compile(r"-[a-z]*c|--command")
+_OPERATORS = ("&&", "||", "|", ">", ">>", "2>&1")
+
+
+def at(where: Any, message: str) -> LineError:
+    return LineError(where.start_mark.line + 1, message)
+
+
+def check_scalar(node: yaml.ScalarNode) -> None:
+    value, comment = node.value, _comment_after(node)
+    if not node.style and re.fullmatch("[\u201c\u201e\u2018].*[\u201c\u201d\u2019]", value):
+        raise at(node, "this has curly quotes, which YAML takes as part of the value. Retype them.")
+    if node.style == '"' and re.search(r"\b[A-Za-z]:\\[^\\\"\n]", _source(node)):
+        raise at(node, "between double quotes, YAML gives a meaning to a backslash. Use single quotes.")
+    is_numbered = re.fullmatch(r"#([0-9]+|[0-9a-fA-F]{6})", comment) and not re.search("[0-9]$", value)
+    if is_numbered or any(value.count(mark) % 2 and comment.count(mark) % 2 for mark in "'\""):
+        raise _cut(node)
+    if not node.style and re.search(r"\A\w+=.*\n\s*\w+=", _source(node)):
+        raise at(node, "YAML joins these lines into one. Write `NAME: value` on each.")
+
+
+def check_shell_text(key: str, node: yaml.ScalarNode) -> None:
+    if _comment_after(node):
+        try:
+            shlex.split(node.value)
+        except ValueError:
+            raise _cut(node) from None
+    source = _source(node).split("\n")
+    is_block = node.style in ("|", ">")
+    lines = [one for one in enumerate(source, node.start_mark.line + 1) if one[1].strip()][is_block:]
+    for (number, line), (later, following) in pairwise(lines):
+        if re.search(r"\s\\[ \t]+$", line):
+            raise LineError(number, "this has a space after its `\\`, so it does not go on below. Remove it.")
+        if node.style == "|" or (node.style == '"' and line.endswith(("\\", "\\n"))):
+            continue
+        is_indented = is_block and max(map(_indent, (line, following))) > _indent(lines[0][1])
+        is_flag, cure = re.match(r"\s*--?\w", following), f"Write `{key}: |`, and the lines below it"
+        if later > number + 1 or is_indented:  # YAML keeps this line break.
+            if is_flag and not line.endswith("\\"):
+                raise LineError(later, f"this would run as a command of its own. {cure}, joined by `\\`.")
+        elif line.endswith("\\"):
+            raise LineError(number, f"YAML joins this line to the next, and leaves the `\\` in it. {cure}.")
+        elif re.search(r"(^|\s)#", line) or not (
+            is_flag or re.match(r"\s*(&&|\|)", following) or re.search(r"(&&|[|;])\s*$", line)
+        ):
+            raise LineError(later, f"YAML joins this line to the one above, as more words of it. {cure}.")
+
+
+def check_words(key: str, node: yaml.SequenceNode) -> None:
+    """Other tools take a list of commands. Quotes say that an item with a space is one word."""
+    items: list[yaml.ScalarNode] = node.value
+    words = [item.value.strip() for item in items]
+    refusal = f"a list is one program and its words. For shell lines, write `{key}: |` above them."
+    if words and " " in words[0]:
+        raise at(node, refusal)
+    for (before, _), (word, item) in pairwise(zip(words, items, strict=True)):
+        if _TAKES_SHELL_TEXT.fullmatch(before):
+            break
+        after_flag, is_program = before.startswith("-"), _PROGRAM.match(word)
+        if " " in word and not item.style and (is_program or not after_flag):
+            raise at(item, f"{refusal} If {quote(word)} is one word, put it in quotes.")
+        if is_program and not after_flag and (" " in word or words[0] in _TAKES_NO_PROGRAM):
+            raise at(item, refusal)
+        if item.style != "'" and (word in _OPERATORS or re.fullmatch(r"(\S*=)?\$\{?\w+\}?", word)):
+            raise at(
+                item, f"no shell reads a list, so {quote(word)} would stay as it is. Write {key} as text."
+            )
+    gaps = [(one.end_mark.index + 1 == next_one.start_mark.index, one) for one, next_one in pairwise(items)]
+    for item in (item for is_tight, item in gaps if is_tight and not item.style):
+        if not all(is_tight for is_tight, _ in gaps):
+            raise at(item, f"the comma after {quote(item.value)} ends a word. Quote a word that holds one.")
+
+
+def _cut(node: yaml.ScalarNode) -> LineError:
+    return LineError(
+        node.end_mark.line + 1,
+        "YAML takes all from ` #` on as a comment, even inside a shell's quotes. Put the whole value in "
+        "quotes, or on a line below `|`. If it is a comment, put it on a line of its own.",
+    )
+
+
+def _source(node: yaml.Node) -> str:
+    return (node.start_mark.buffer or "")[node.start_mark.pointer : node.end_mark.pointer]
+
+
+def _comment_after(node: yaml.ScalarNode) -> str:
+    rest = (node.end_mark.buffer or "")[node.end_mark.pointer :].partition("\n")[0].strip(" \t\0")
+    return rest if rest.startswith("#") and not node.style else ""
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
