@@ -46,13 +46,8 @@ class Sources:
     include: tuple[str, ...] = ()  # Patterns for files to send that would be left out.
 
     @property
-    def private_url(self) -> str | None:
-        """A data URL that may hold a signature or a password, and so is sealed."""
-        return self.data if isinstance(self.data, str) and re.search("[?@]", self.data) else None
-
-    @property
     def are_sealed(self) -> bool:
-        return bool(self.bucket or self.secrets or self.logins or self.private_url)
+        return bool(self.bucket or self.secrets or self.logins)
 
     @property
     def expires(self) -> bool:

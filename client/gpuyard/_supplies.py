@@ -56,8 +56,6 @@ class Supplies:
             self._check_bucket(sources.bucket)
         with about("data"):
             data = self._remote_data(sources.data)
-        if data and sources.private_url:
-            data = data.model_copy(update={"url": None})
         spec = need.spec.model_copy(update={"code": None, "data": data} | self._local(sources))
         return replace(need, train_image=train_image, data_image=data_image, spec=spec)
 

@@ -8,7 +8,6 @@ from collections import Counter
 import pytest
 
 from gpuyard_protocol.model.events import TaskSubmitted
-from gpuyard_protocol.model.spec import decode_spec
 from support.commands import start_command
 from support.files import write_files
 from support.waiting import eventually
@@ -57,9 +56,7 @@ def test_a_sweep_that_is_interrupted_twice_runs_each_row_once(yard, cli, bucket,
 
     said = cli(*arguments, "--json")
     assert said.code == 0, said.err
-    assert sorted(int(decode_spec(one.spec).env["SEED"]) for one in yard.events(TaskSubmitted)) == list(
-        range(rows)
-    )
+    assert len(yard.events(TaskSubmitted)) == len({one["job"] for one in said.json["rows"]}) == rows
     for row, shown in enumerate(said.json["rows"]):
         stored = json.loads((tmp_path / f"sweep-tune/row-{row + 1:03}/metrics.json").read_text())
         assert stored == shown["metrics"] == {"lr": float(f"0.{row:04}1"), "base": 7, "note": "=1+1"}
@@ -78,7 +75,8 @@ def test_a_sweep_that_is_interrupted_twice_runs_each_row_once(yard, cli, bucket,
 def test_a_sweep_is_shown_fetched_and_cancelled_by_its_name(yard, cli, tmp_path):
     daemon = yard.add_daemon()
     write_sweep(yard, tmp_path, 2)
-    assert cli("sweep", "job.yaml", "params.csv", "--dry-run", "--json").json["jobs"] == 2
+    quote = cli("sweep", "job.yaml", "params.csv", "--dry-run", "--json").json
+    assert (quote["jobs"], quote["files"]["data"]["sent"]) == (2, [{"path": "base", "size": 1}])
     assert cli("sweep", "job.yaml", "params.csv").code == 0
     assert (cli("fetch", "tune", ".").code, (tmp_path / ".gitignore").exists()) == (2, False)
     assert cli("fetch", "tune", "copy").code == 0
@@ -87,6 +85,8 @@ def test_a_sweep_is_shown_fetched_and_cancelled_by_its_name(yard, cli, tmp_path)
     daemon.stop()
     write_sweep(yard, tmp_path, 4, "env: {X: 1}\n")
     assert "began with another `env`" in cli("sweep", "job.yaml", "params.csv").err
+    write_sweep(yard, tmp_path, 4, "public: yes\n")
+    assert "began with another `public`" in cli("sweep", "job.yaml", "params.csv").err
     write_sweep(yard, tmp_path, 4)
     with start_command("sweep", "job.yaml", "params.csv", env=yard.client_env, cwd=tmp_path) as running:
         eventually(lambda: yard.chain.reader.task_count() == 4)

@@ -59,6 +59,8 @@ def test_the_rows_are_the_same_however_the_file_is_saved(read, content):
         ("lr;gpus\n0.001;0,1\n", "line 2: '0,1' is ambiguous"),
         ("steps\n0,01\n1,000", "line 3: .*the number 1000"),
         (",lr\nbase,1", "line 2: column 1 has 'base', but no name in line 1"),
+        ("My runs\n\nlr,n\n1,2", "line 1: .*If this line is a title"),
+        ("optimiser,,\nlr,beta,n\n1,2,3", "line 1: .*a title above the names in line 2"),
         ("lr,n\n#DIV/0!,1", "line 2: .*a formula that failed"),
         ("lr,epochs\nrate,count\n0.1,10", "line 2: .*row of units"),
         ("model,time\n,(s)\na,10\nb,20", "line 2: .*row of units"),

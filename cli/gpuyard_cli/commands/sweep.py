@@ -75,7 +75,7 @@ def sweep(
                 "and images that it began with. --name starts another."
             )
         if dry_run and launch.sample:
-            return show_quote(launch.sample, len(launch.pending), currency, as_json)
+            return show_quote(launch.sample, len(launch.pending), currency, as_json, supplies)
         if dry_run:
             return sweeps.show_sweep(found, found.standings(), None, currency, as_json)
         folder = None if detach else sweeps.claim_folder(found, output, fresh=not launch.continues)

@@ -29,18 +29,8 @@ _SIGNING = re.compile(
     r"[?&](x-amz-[\w-]+|x-goog-[\w-]+|AWSAccessKeyId|signature|expires|token|sig|s[etv])=[^&]*", re.I
 )
 # A change of any other would make later rows a different experiment.
-_WHAT_RUNS = (
-    "image",
-    "include",
-    "public",
-    "shell",
-    "setup",
-    "entrypoint",
-    "command",
-    "data_image",
-    "data_command",
-    "env",
-)
+_WHAT_RUNS = ("image", "shell", "setup", "entrypoint", "command", "data_image", "data_command", "env")
+_WHAT_IS_SENT = ("include", "public")
 
 
 class Launch:
@@ -63,6 +53,7 @@ class Launch:
         settings = _what_runs(request)
         before = sweep.record.facts if submitted else None
         if before:
+            # An older record lacks the newer keys.
             for key in (
                 key for key in settings if (settings[key] or None) != (before.settings.get(key) or None)
             ):
@@ -82,14 +73,15 @@ class Launch:
                 self._need_of(key)
             except InputError as error:
                 raise InputError(f"{source}, line {self._rows[key].line}: {error}") from None
-        self.sample: Prepared | None = prepare(session, [self._need], supplies)[0] if self.pending else None
+        first = [self._need_of(key) for key in self.pending[:1]]
+        self.sample: Prepared | None = prepare(session, first, supplies)[0] if first else None
 
     @property
     def sends_files(self) -> bool:
         return bool(self._need.spec.uploads) and not self._need.has_bucket
 
     def begin(self) -> None:
-        """From now on, no row can cost more than the sample, or go to other providers."""
+        """From now on, no row can cost more than the sample, or show its secrets to other providers."""
         supplies, stash = self._supplies, self._session.stash
         inputs = {"code": self._need.spec.code, "data": self._need.spec.data}
         archives = supplies.fixed or {
@@ -98,9 +90,8 @@ class Launch:
         facts = self._facts.model_copy(update={"images": supplies.images, "archives": archives})
         if self.sample:
             [order] = self.sample.orders
-            self._need = replace(
-                self._need, max_price=order.terms.max_price, providers=order.allowed_providers
-            )
+            providers = self._need.providers or self.sample.proposed
+            self._need = replace(self._need, max_price=order.terms.max_price, providers=providers)
             digests = [one.digest for one in archives.values()]
             if not all(map(stash.find, digests)):
                 raise InputError(
@@ -139,7 +130,7 @@ class Launch:
 
 
 def _what_runs(request: JobRequest) -> dict[str, Any]:
-    settings = {key: request.get(key) for key in _WHAT_RUNS}
+    settings = {key: request.get(key) for key in (*_WHAT_RUNS, *_WHAT_IS_SENT)}
     for key in ("workdir", "data"):  # By digest, as a URL may be a secret.
         place = str(request.get(key) or "")
         place = _SIGNING.sub("", place) if "://" in place or not place else str(absolute(place))

@@ -74,6 +74,12 @@ def _rows(text: str, decimal: DecimalMark | None, comments: list[int]) -> list[R
     while _INDEX_NAME.fullmatch(header[0]) and any(header[1:]) and all(_is_index(one[1]) for one in body):
         header, body = header[1:], [(line, cells[1:]) for line, cells in body]  # As pandas and R write it.
     names = _names(top, header)
+    if (
+        body
+        and len(below := list(filter(None, body[0][1]))) > len(names)
+        and all(map(str.isidentifier, below))
+    ):
+        raise LineError(top, f"this looks like a title above the names in line {body[0][0]}. Delete it.")
     for line, cells in body:
         _check_cells(line, cells, names, f"line {top}", delimiter)
     columns = {name: at for at, name in enumerate(names) if name}
@@ -156,7 +162,8 @@ def _names(line: int, cells: list[str]) -> list[str]:
         try:
             check_env_name(name)
         except ValueError as error:
-            raise LineError(line, f"the first row names the variables, and {error}.") from None
+            hint = " If this line is a title or a fence, delete it." if len(cells) == 1 else ""
+            raise LineError(line, f"the first row names the variables, and {error}.{hint}") from None
         if name.upper() in seen:
             raise LineError(line, f"the column {name} is there twice.")
         seen.add(name.upper())
