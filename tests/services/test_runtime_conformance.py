@@ -16,7 +16,7 @@ from unittest.mock import Mock
 import psutil
 import pytest
 
-from gpuyard_devnet.layers import ENVIRONMENT, bash_layer
+from gpuyard_devnet.layers import ENVIRONMENT, bash_layer, layer
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.wire.archive import Writer
@@ -264,6 +264,34 @@ def test_a_stop_reaches_the_program_under_a_shell_and_waits_for_it(runtime, star
     printed = b"".join(runtime.output(RUN, Phase.TRAIN)).split()
     assert (b"saved" in printed, b"after" in printed) == (True, False)
     assert runtime.exit(RUN, Phase.TRAIN).code not in (0, 137)
+
+
+@pytest.mark.parametrize("kind", ["docker"], indirect=True)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"command": "exec > >(tee /tmp/log); /usr/bin/bash /train.sh | /bin/grep -v x"},
+        {"command": ("/train.sh",)},
+    ],
+    ids=["filters", "script"],
+)
+def test_a_stop_reaches_a_program_under_bash_and_its_last_words_the_log(
+    engine, runtime, start, fields, tmp_path
+):
+    (script := tmp_path / "train.sh").write_text(f"#!/usr/bin/env bash\ntouch /tmp/a\n{SAVER}\necho after\n")
+    script.chmod(0o755)
+    start(
+        image=engine.push("script", bash_layer(), layer({"train.sh": script}), Env=list(ENVIRONMENT)),
+        **fields,
+    )
+    eventually(lambda: "sleep 0.1\n" in runtime.execute(RUN, Phase.TRAIN, ["ps", "-o", "args"])[1])
+    runtime.stop(RUN, Phase.TRAIN, 60)
+    assert b"".join(runtime.output(RUN, Phase.TRAIN)).split() == [b"ready", b"saved"]
+
+
+def test_a_background_program_that_is_cut_short_is_named(run):
+    outcome, printed = run("sleep 100 &")
+    assert (outcome.code, printed.startswith("gpuyard: sleep still ran in the background")) == (0, True)
 
 
 @pytest.mark.parametrize("user", ["", "1234"])
