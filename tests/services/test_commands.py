@@ -98,7 +98,7 @@ def image(shared_engine):
 
 @pytest.fixture(scope="module")
 def plainly(shared_engine, image, tmp_path_factory):
-    """The status, output and files of each case. Only stderr is joined, as a terminal joins it."""
+    """The status, output and files of each case. Lines keep their order, as on a terminal."""
     client, root = docker.DockerClient(shared_engine.host), tmp_path_factory.mktemp("plain")
     client.images.pull(image)
 
@@ -107,7 +107,7 @@ def plainly(shared_engine, image, tmp_path_factory):
         text = case if isinstance(case := CASES[number], str) else "\n".join(case)
         settings = {
             "volumes": [f"{folder}:/output"],
-            "environment": ENV,
+            "environment": ENV | ({"PYTHONUNBUFFERED": "1"} if case in SAME else {}),
             "network_mode": "none",
             "init": True,
         }
@@ -151,9 +151,12 @@ def test_commands_do_what_bash_does_but_for_what_the_manual_lists(plainly, marke
 
     found = list(map(outcome_of, list(map(submit, CASES))))
     assert len(SAME) >= 30
-    assert [
-        (case, ours, plain) for case, ours, plain in zip(SAME, found, plainly, strict=False) if ours != plain
-    ] == []
+    differing = [
+        f"{case}: {ours} != {plain}"
+        for case, ours, plain in zip(SAME, found, plainly, strict=False)
+        if ours != plain
+    ]
+    assert not differing, "\n".join(one[:1000] for one in differing)
     for (_, words, *wanted), ours, plain in zip(
         DIFFERENT, found[len(SAME) :], plainly[len(SAME) :], strict=True
     ):

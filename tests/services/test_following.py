@@ -55,7 +55,10 @@ def test_print_and_a_bar_show_while_the_job_runs_and_a_kill_repeats_nothing(yard
         "sys.stderr.write('\\r30%\\n'); time.sleep(0.2); print(os.environ['KEY'])"
     )
     job = yard.submit(
-        ["python", "-c", program], image=yard.engine.images["train"], secrets={"KEY": "hunter2"}
+        ["python", "-c", program],
+        image=yard.engine.images["train"],
+        secrets={"KEY": "hunter2"},
+        providers=[daemon.address],
     )
     eventually(lambda: job.status().status == "training" and {"plain", "10%"} <= set(job.logs()))
     daemon.kill()
