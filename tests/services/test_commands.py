@@ -38,7 +38,7 @@ SAME = [
     "echo first\npyhton train.py",
     "touch /tmp/run.sh; /tmp/run.sh",
     "python -c 'print(5)' 2>&1 | tee -a /output/log; echo x |& cat",
-    "exec > >(tee /output/log) 2>&1; echo one; echo two >&2",
+    "exec > >(tee /output/log) 2>&1; echo one; echo two >&2; exec >&- 2>&-; wait $!",
     "diff <(seq 3) <(seq 4) | wc -l || true",
     "seq 200000 | head -2 && echo after",
     "newest=$(seq 200000 | sort -r | head -n 1); echo $newest",
