@@ -159,7 +159,7 @@ class Reconciler:
             rules=self._provider.reader.rules,
             jobs=config.jobs,
             shapes=config.machine.shapes,
-            has_gateway=self._shop.has_gateway,
+            has_gateway=self._shop.serves_gateway,
             gateway_unreachable=caretaker.reachability.is_unreachable,
             working=working,
             in_engine=frozenset(self._crew.in_engine),

@@ -105,7 +105,7 @@ def test_declined_is_free(yard, daemon):
 
 
 @pytest.mark.parametrize("resumable", [True, False])
-def test_handed_back_pays_only_a_job_that_can_resume(yard, daemon, cli, resumable):
+def test_handed_back_pays_only_a_job_that_can_resume(yard, daemon, cli, monkeypatch, resumable):
     job = running(yard, resumable=resumable)
     yard.chain.pass_time(400)
     said = cli("provider", "drain", "--config", daemon.config)
@@ -114,6 +114,11 @@ def test_handed_back_pays_only_a_job_that_can_resume(yard, daemon, cli, resumabl
         assert re.search(
             r"Task 0 cannot resume, so its [67]m.* and your 0.0+4\d* ETH for it are lost", said.err
         )
+        # As if its slot were on a fleet's host.
+        monkeypatch.setattr("gpuyard_provider.fleet.orders.require_hosts", lambda *_: None)
+        monkeypatch.setattr("gpuyard_provider.fleet.snapshot.hosts_of", lambda _: ("n1",))
+        hosts = [cli("provider", "drain", "--config", daemon.config, "--host", one) for one in ("n1", "n2")]
+        assert [(one.code, "Task 0" in one.err) for one in hosts] == [(2, True), (0, False)]
         assert daemon.clusters[0].mode is ClusterMode.OPEN
         assert cli("provider", "drain", "--config", daemon.config, "--yes").code == 0
     check(yard, daemon, job, "handed_back", lambda: held_for(yard, job.id) if resumable else 0)

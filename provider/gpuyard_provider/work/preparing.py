@@ -42,9 +42,9 @@ def check_fit(shop: Workshop, run: Run, brief: Brief) -> None:
                 f"the job needs {format_size(wanted)} of {what}, and this cluster has {format_size(has)}"
             )
             raise RunError(Reason.DECLINED, f"too_little_{what}", message)
-    if not (shop.has_gateway or brief.sealed.manifest_url):
+    if not (shop.serves_gateway or brief.sealed.manifest_url):
         raise RunError(Reason.DECLINED, "needs_bucket", "this provider has no gateway, and the job no bucket")
-    if shop.caretaker.reachability.is_unreachable and not brief.sealed.manifest_url:
+    if not (shop.has_gateway or brief.sealed.manifest_url):
         raise gateway_unreachable()
 
 

@@ -28,10 +28,15 @@ class Workshop:
     changed: Callable[[], None]
     cache: Cache
     read_brief: Callable[[bytes, Run], Brief]
-    has_gateway: bool
+    serves_gateway: bool
     conductor: Conductor | None  # In a fleet.
     running_since: dict[str, float] = field(default_factory=dict)  # The runs whose container is running.
     recent_images: dict[str, str] = field(default_factory=dict)  # Their ids, the newest last.
+
+    @property
+    def has_gateway(self) -> bool:
+        """One that clients can reach, as far as we know."""
+        return self.serves_gateway and not self.caretaker.reachability.is_unreachable
 
     @property
     def runtime(self) -> Runtime:
