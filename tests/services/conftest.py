@@ -18,7 +18,14 @@ from support.kubernetes import kubernetes_cluster
 from support.podman import podman_service
 from support.postgres import postgres_server
 from support.s3 import s3_server
+from support.trailing import TrailingProxy
 from support.yard import Engine, Yard, key_of
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--trailing", action="store_true", help="the node's reads trail its receipts by two blocks"
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -52,8 +59,20 @@ def rules():
 
 
 @pytest.fixture
-def chain(anvil, rules):
-    chain = Chain(anvil, **rules)
+def trailing(anvil):
+    with TrailingProxy(anvil) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def rpc_url(request, anvil):
+    """The URL that `chain`, and so each client and daemon, is given. A module may have its own."""
+    return request.getfixturevalue("trailing").url if request.config.getoption("trailing", False) else anvil
+
+
+@pytest.fixture
+def chain(rpc_url, rules):
+    chain = Chain(rpc_url, **rules)
     yield chain
     chain.close()
 

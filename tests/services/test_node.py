@@ -33,6 +33,8 @@ def node(proxy):
 
 def refusing(too_much, message="too many results"):
     def hook(method, params):
+        if method != "eth_getLogs" or "blockHash" in params[0]:
+            return None
         blocks = range(int(params[0]["fromBlock"], 16), int(params[0]["toBlock"], 16) + 1)
         return rpc_error(message) if too_much(blocks) else None
 
@@ -91,14 +93,14 @@ def test_the_log_range_grows_again_after_a_busy_stretch(chain, proxy, node):
     chain.node.rpc.request("anvil_mine", 128, 0)
     proxy.hook = refusing(lambda asked: start in asked and len(asked) > 1)
     node.logs(chain.scheduler, range(start, start + 128), [])
-    assert len(proxy.methods) < 25
+    assert proxy.methods.count("eth_getLogs") < 25
 
 
 def test_a_refusal_of_one_block_is_raised(chain, proxy, node):
     proxy.hook = refusing(lambda asked: True)
     with pytest.raises(ChainError, match="too many results"):
         node.logs(chain.scheduler, range(8), [])
-    assert len(proxy.methods) == 4
+    assert proxy.methods.count("eth_getLogs") == 4
 
 
 def test_blocks_at_finds_every_block_of_a_second(tmp_path):

@@ -10,6 +10,9 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+from websockets.exceptions import InvalidState
+from websockets.frames import Opcode
+from websockets.server import ServerProtocol
 
 
 def drop_request(forward):
@@ -45,15 +48,17 @@ def rpc_error(message, code=-32000):
 class RpcProxy:
     """Use it in a `with`. `hook(method, params)` gives a request's fault, or None. Any path is served."""
 
-    def __init__(self, node_url, hook=lambda method, params: None):
+    def __init__(self, node_url, hook=lambda method, params: None, websockets=False):
         self.hook = hook
         self.methods = []
+        self.subscribers = []
         self._node_url = node_url
         self._planned = {}
         self._lock = threading.Lock()
         self._http = httpx.Client(trust_env=False, timeout=60)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.answer = self._answer
+        self._server.answer, self._server.subscribers = self._answer, self.subscribers
+        self._server.has_websockets = websockets
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
@@ -69,6 +74,10 @@ class RpcProxy:
         """Applies the fault to the next calls of this method, ahead of the hook."""
         with self._lock:
             self._planned.setdefault(method, []).extend([fault] * times)
+
+    def push(self, head):
+        for send in list(self.subscribers):
+            send({"jsonrpc": "2.0", "method": "eth_subscription", "params": {"result": head}})
 
     def _answer(self, body):
         request = json.loads(body)
@@ -96,6 +105,41 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
                 self.wfile.write(body)
+
+    def do_GET(self):
+        if not self.server.has_websockets:
+            return self.send_error(501)
+        self._socket, self._sending = ServerProtocol(max_size=None), threading.Lock()
+        self._socket.receive_data(self.raw_requestline + self.headers.as_bytes().replace(b"\n", b"\r\n"))
+        self._socket.send_response(self._socket.accept(self._socket.events_received()[0]))
+        self._send(None)
+        with suppress(OSError, RuntimeError):  # The caller or the proxy has gone.
+            while data := self.connection.recv(2**16):
+                with self._sending:
+                    self._socket.receive_data(data)
+                self._send(None)
+                for frame in self._socket.events_received():
+                    if frame.opcode is Opcode.TEXT:
+                        self._answer_message(frame.data)
+                if self._socket.close_expected():
+                    break
+        if self._send in self.server.subscribers:
+            self.server.subscribers.remove(self._send)
+        return None
+
+    def _answer_message(self, body):
+        request = json.loads(body)
+        if request["method"] == "eth_subscribe":
+            self._send({"id": request["id"], "result": "0x1"})
+            self.server.subscribers.append(self._send)
+        elif answer := self.server.answer(bytes(body)):
+            self._send(json.loads(answer[1]) | {"id": request["id"]})
+
+    def _send(self, message):
+        with self._sending, suppress(OSError, InvalidState):
+            if message:
+                self._socket.send_text(json.dumps(message).encode())
+            self.connection.sendall(b"".join(self._socket.data_to_send()))
 
     def log_message(self, *_):
         pass

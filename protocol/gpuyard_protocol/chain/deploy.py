@@ -2,6 +2,7 @@ from dataclasses import astuple, replace
 
 from gpuyard_protocol.chain.abi import load_abi
 from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.journal import Step
 from gpuyard_protocol.chain.sender import Sender
 from gpuyard_protocol.errors import ChainError
 from gpuyard_protocol.model.addresses import ZERO_ADDRESS
@@ -10,9 +11,10 @@ from gpuyard_protocol.model.types import Rules
 
 def deploy_market(sender: Sender, rules: Rules, *, members: bool = False) -> str:
     """Returns the new Scheduler's address. With `members`, its gate is a list that the sender owns."""
-    if members:
-        rules = replace(rules, gate=_deploy(sender, _gate()))
-    return _deploy(sender, scheduler_creation(rules))
+    with sender.intent(f"deploy {rules} {members}".encode()) as intent:
+        if members:
+            rules = replace(rules, gate=_deploy(sender, _gate(), intent.step("gate")))
+        return _deploy(sender, scheduler_creation(rules), intent.step("scheduler"))
 
 
 def highest_deployment_fee(sender: Sender, rules: Rules, *, members: bool) -> int:
@@ -28,8 +30,8 @@ def _gate() -> Call:
     return Call(None, load_abi("MemberGate").deployment())
 
 
-def _deploy(sender: Sender, call: Call) -> str:
-    receipt = sender.transact(call)
+def _deploy(sender: Sender, call: Call, step: Step) -> str:
+    receipt = sender.once(step, lambda: sender.transact(call, step=step))
     if receipt.contract is None:
         raise ChainError(f"The receipt of transaction {receipt.hash} names no contract.")
     return receipt.contract

@@ -1,8 +1,10 @@
-"""Moving an account's money into a market and out of it."""
+"""Moving an account's money into a market and out of it. A payment that was cut off is not made twice."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from gpuyard_protocol.chain.calls import Call, Calls
+from gpuyard_protocol.chain.journal import Step
 from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.chain.sender import Receipt, Sender
 from gpuyard_protocol.chain.tokens import Token
@@ -25,9 +27,65 @@ class Funds:
 
     def deposit(self, amount: int, account: str | None = None) -> None:
         call = self._calls.deposit(account or self._sender.address, amount)
+        self._once(call, lambda step: self._deposit(call, amount, step))
+
+    def withdraw(self, amount: int | None = None, to: str | None = None) -> int:
+        """Returns the amount, which is the whole balance if none is given."""
+        wanted = self.in_market() if amount is None else amount
+        call = self._calls.withdraw(to or self._sender.address, wanted)
+
+        def send(step: Step) -> Receipt:
+            if wanted > (held := self.in_market()):
+                money = self._reader.currency.format
+                raise InsufficientFundsError(f"The balance in this market is only {money(held)}.")
+            return self._sender.transact(call, step=step)
+
+        if amount:
+            self._once(call, send)
+        elif wanted:
+            self._sender.transact(call)
+        return wanted
+
+    def top_up(self, balance: int) -> None:
+        """Deposits what the balance lacks of this."""
+
+        def deposit(amount: int) -> None:
+            self._deposit(self._calls.deposit(self._sender.address, amount), amount, None)
+
+        if (lacking := balance - self.in_market()) > 0:
+            deposit(lacking)
+            # A token that keeps a fee has now shown how much of an amount arrives.
+            if 0 < (left := balance - self.in_market()) < lacking:
+                deposit(left * lacking // (lacking - left) + 2)
+
+    def pay_for(self, call: Call, amount: int, step: Step | None = None) -> Receipt:
+        """Sends a payable call that locks `amount`: from the balance first, and then from the wallet.
+
+        With no `step`, the same call again takes up one that was cut off.
+        """
+        if step is None:
+            return self._once(call, lambda own: self.pay_for(call, amount, own))
+        if amount == 0:
+            return self._sender.transact(call, step=step)
+        if self._token:
+            with self._sender.exclusively():
+                self.top_up(amount)
+                return self._sender.transact(call, step=step)
+        try:
+            return self._sender.transact(replace(call, value=max(amount - self.in_market(), 0)), step=step)
+        except RevertError as error:
+            if error.name != "InsufficientBalance":
+                raise
+        # Another process with this key spent the balance first.
+        return self._sender.transact(replace(call, value=amount), step=step)
+
+    def _once(self, call: Call, send: Callable[[Step], Receipt]) -> Receipt:
+        with self._sender.intent(f"{call.to} {call.data.hex()}".encode()) as intent:
+            return self._sender.once(intent.step(), lambda: send(intent.step()))
+
+    def _deposit(self, call: Call, amount: int, step: Step | None) -> Receipt:
         if self._token is None:
-            self._sender.transact(replace(call, value=amount))
-            return
+            return self._sender.transact(replace(call, value=amount), step=step)
         if (held := self.in_wallet()) < amount:
             money = self._reader.currency.format
             raise InsufficientFundsError(
@@ -35,41 +93,8 @@ class Funds:
                 "Send it some."
             )
         with self._sender.exclusively():  # An approval replaces the one before it.
-            approvals = self._token.approvals(self._sender.address, self._reader.market.scheduler, amount)
-            for step in (*approvals, call):
-                self._sender.transact(step)
-
-    def withdraw(self, amount: int | None = None, to: str | None = None) -> int:
-        """Returns the amount, which is the whole balance if none is given."""
-        held = self.in_market()
-        amount = held if amount is None else amount
-        if amount > held:
-            money = self._reader.currency.format
-            raise InsufficientFundsError(f"The balance in this market is only {money(held)}.")
-        if amount:
-            self._sender.transact(self._calls.withdraw(to or self._sender.address, amount))
-        return amount
-
-    def top_up(self, balance: int) -> None:
-        """Deposits what the balance lacks of this."""
-        if (lacking := balance - self.in_market()) > 0:
-            self.deposit(lacking)
-            # A token that keeps a fee has now shown how much of an amount arrives.
-            if 0 < (left := balance - self.in_market()) < lacking:
-                self.deposit(left * lacking // (lacking - left) + 2)
-
-    def pay_for(self, call: Call, amount: int) -> Receipt:
-        """Sends a payable call that locks `amount`: from the balance first, and then from the wallet."""
-        if amount == 0:
-            return self._sender.transact(call)
-        if self._token:
-            with self._sender.exclusively():
-                self.top_up(amount)
-                return self._sender.transact(call)
-        try:
-            return self._sender.transact(replace(call, value=max(amount - self.in_market(), 0)))
-        except RevertError as error:
-            if error.name != "InsufficientBalance":
-                raise
-        # Another process with this key spent the balance first.
-        return self._sender.transact(replace(call, value=amount))
+            for approval in self._token.approvals(
+                self._sender.address, self._reader.market.scheduler, amount
+            ):
+                self._sender.transact(approval)
+            return self._sender.transact(call, step=step)

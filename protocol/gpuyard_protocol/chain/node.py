@@ -1,23 +1,48 @@
-"""The chain itself, whatever contract is on it: blocks, balances, calls and logs."""
+"""The chain itself, whatever contract is on it: blocks, balances, calls and logs.
+
+No read of the newest state is older than our own last receipt. While that is fresh, a read names its block,
+so a node that lags refuses it and does not answer from the past.
+"""
 
 import re
+import time
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
-from typing import Any
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
 
 from eth_utils.crypto import keccak
 
+from gpuyard_protocol.chain.floor import Floor, Floors
 from gpuyard_protocol.chain.reverts import revert_error
-from gpuyard_protocol.chain.rpc import NodeError, NotANodeError, Rpc
+from gpuyard_protocol.chain.rpc import BehindError, NodeError, NotANodeError, Rpc
 from gpuyard_protocol.chain.transports import HeadListener
-from gpuyard_protocol.errors import RpcUnavailableError
+from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from gpuyard_protocol.model.types import Block
+from gpuyard_protocol.settings.config import state_folder
+
+T = TypeVar("T")
 
 _ANSWERS_BEFORE_GROWING = 4
+_CATCH_UP_SECONDS = 40  # For a node to reach our receipt: three of Ethereum's blocks.
+_RETRY_SECONDS = 5  # For a balancer to find again the node that had a block.
+_CHECKED_BLOCKS = 16
 
 
-def block_tag(number: int | None) -> str:
-    return "latest" if number is None else hex(number)
+class TooManyRequestsError(ChainError):
+    """The node gives logs in ranges so short that they take more requests than the caller allows."""
+
+
+def retry(read: Callable[[], T], on: type[Exception] = BehindError, seconds: float | None = None) -> T:
+    """Repeats a read that fails because a node lags, for a bounded time."""
+    deadline, pause = time.monotonic() + (_RETRY_SECONDS if seconds is None else seconds), 0.02
+    while time.monotonic() < deadline:
+        with suppress(on):
+            return read()
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.5)
+    return read()
 
 
 def to_block(raw: dict[str, Any]) -> Block:
@@ -38,6 +63,20 @@ def may_have_logs(block: Block, address: str) -> bool:
 class Node:
     def __init__(self, urls: str | Sequence[str], listener: HeadListener | None = None) -> None:
         self.rpc = Rpc(urls, listener)
+        self._floors = Floors(state_folder())
+        self._highest = 0  # Of the blocks that some node has shown to exist.
+        self._has_lagged = False
+
+    def share_receipts_in(self, state: Path) -> None:
+        """For a key whose commands keep their records in a folder of their own."""
+        self._floors.move_to(state)
+
+    def receipt(self, transaction: str) -> dict[str, Any] | None:
+        """That of one of our own transactions. No later read is older than its block."""
+        if raw := self._receipt(transaction):
+            self._floors.add(Floor(int(raw["blockNumber"], 16), transaction, self.chain_name))
+            self._highest = max(self._highest, int(raw["blockNumber"], 16))
+        return raw
 
     @cached_property
     def chain_id(self) -> int:
@@ -46,7 +85,7 @@ class Node:
     @cached_property
     def chain_name(self) -> str:
         """Names the chain's local records. Test chains share ids, so it holds the first block's hash."""
-        return f"{self.chain_id}-{self.block(0).hash[2:14]}"
+        return f"{self.chain_id}-{to_block(self._block('0x0', False)).hash[2:14]}"
 
     @cached_property
     def mines_on_demand(self) -> bool:
@@ -61,10 +100,9 @@ class Node:
         return to_block(self.raw_block(number))
 
     def raw_block(self, number: int | None = None, *, with_transactions: bool = False) -> dict[str, Any]:
-        raw = self.rpc.request("eth_getBlockByNumber", block_tag(number), with_transactions)
-        if not isinstance(raw, dict):
-            raise RpcUnavailableError(f"The node at {self.rpc.name} does not have block {number} yet.")
-        return raw
+        if number is None:
+            return self._head(with_transactions)
+        return self._at(number, lambda tag: self._block(tag, with_transactions))
 
     def blocks_at(self, timestamp: int) -> range:
         """The numbers of the blocks with this timestamp. A fast chain has several."""
@@ -76,40 +114,75 @@ class Node:
         return range(first, first_where(lambda number: time_of(number) > timestamp, head.number))
 
     def balance(self, address: str) -> int:
-        return self.rpc.number("eth_getBalance", address, "latest")
+        return self._at(None, partial(self.rpc.number, "eth_getBalance", address))
+
+    def code(self, address: str) -> str:
+        return self._at(None, partial(self.rpc.request, "eth_getCode", address)) or "0x"
 
     def has_code(self, address: str) -> bool:
-        return self.rpc.request("eth_getCode", address, "latest") not in ("0x", None)
+        return self.code(address) != "0x"
+
+    def mined_count(self, address: str, block: int | None = None) -> int:
+        """How many of the address's transactions are in blocks."""
+        return self._at(block, partial(self.rpc.number, "eth_getTransactionCount", address))
+
+    def next_nonce(self, address: str) -> int:
+        """Counts those that wait in the node's pool too."""
+        mined = self.mined_count(address) if self._floor() else 0
+        return max(mined, self.rpc.number("eth_getTransactionCount", address, "pending"))
 
     def call(self, to: str, data: bytes, block: int | None = None) -> bytes:
-        return bytes.fromhex(
-            self.execute("eth_call", {"to": to, "data": "0x" + data.hex()}, block_tag(block))[2:]
-        )
+        return bytes.fromhex(self.simulate({"to": to, "data": "0x" + data.hex()}, block)[2:])
 
-    def execute(self, method: str, *params: Any) -> str:
+    def simulate(self, transaction: dict[str, str], block: int | None = None) -> str:
         """Has the node run the EVM, and raises a revert as the error that it names."""
-        try:
-            result = self.rpc.request(method, *params)
-        except NodeError as error:
-            if error.revert_data is None:
-                raise
-            raise revert_error(error.revert_data) from None
-        if not (isinstance(result, str) and re.fullmatch(r"0x[0-9a-fA-F]*", result)):
-            raise RpcUnavailableError(f"The node at {self.rpc.name} gave no answer to {method}.")
-        return result
+        return self._at(block, partial(self._execute, "eth_call", transaction))
 
-    def logs(self, address: str, blocks: range, topics: list[Any]) -> list[dict[str, Any]]:
-        """Nodes limit a range in many ways and words, so any refusal halves it.
+    def estimate_gas(self, transaction: dict[str, str]) -> int:
+        def estimate(tag: str) -> str:
+            # A node that mines on demand knows that time has passed only if no block is named.
+            if tag != "latest" and (self._has_lagged or not self.mines_on_demand):
+                with suppress(NodeError):  # Some nodes take no block here.
+                    return self._execute("eth_estimateGas", transaction, tag)
+            return self._execute("eth_estimateGas", transaction)
+
+        return int(self._at(None, estimate), 16)
+
+    def logs(
+        self, address: str, blocks: range, topics: list[Any], max_requests: int | None = None
+    ) -> list[dict[str, Any]]:
+        """Complete up to our last receipt."""
+        query = {"address": address, "topics": topics}
+        if not ((floor := self._floor()) and blocks):
+            return self.logs_in_range(query, blocks, max_requests)
+        self._head()
+        logs = self.logs_in_range(query, blocks, max_requests)
+        # A node that lags cuts a range short with no error, but refuses a block that is named by its hash.
+        answered = max((int(log["blockNumber"], 16) for log in logs), default=-1)
+        first = max(answered + 1, blocks.start, floor.block - _CHECKED_BLOCKS + 1)
+        for number in range(first, min(blocks.stop, floor.block + 1)):
+            if may_have_logs(block := self.block(number), address):
+                logs += (
+                    retry(partial(self.rpc.request, "eth_getLogs", query | {"blockHash": block.hash})) or []
+                )
+        return logs
+
+    def logs_in_range(
+        self, query: dict[str, Any], blocks: range, max_requests: int | None = None
+    ) -> list[dict[str, Any]]:
+        """What the node has, which may be too few. Nodes limit ranges in many ways, so any refusal halves it.
 
         A few answers in a row double it again, as the limit may have been on one busy stretch's logs.
         """
         logs: list[dict[str, Any]] = []
-        first, span, answers = blocks.start, len(blocks), 0
+        first, span, answers, requests = blocks.start, len(blocks), 0, 0
         while first < blocks.stop:
+            if (requests := requests + 1) > (max_requests or requests):
+                raise TooManyRequestsError(f"The node at {self.rpc.name} gives too few logs at a time.")
             last = min(first + span, blocks.stop) - 1
-            query = {"address": address, "fromBlock": hex(first), "toBlock": hex(last), "topics": topics}
+            part = query | {"fromBlock": hex(first), "toBlock": hex(last)}
             try:
-                logs += self.rpc.request("eth_getLogs", query) or []
+                logs += retry(partial(self.rpc.request, "eth_getLogs", part)) or []
             except NodeError:
                 if last == first:
                     raise
@@ -122,6 +195,72 @@ class Node:
 
     def close(self) -> None:
         self.rpc.close()
+
+    def _at(self, number: int | None, read: Callable[[str], T]) -> T:
+        """Reads at that block, or else at the newest."""
+        if number is not None:
+            # A block that was pushed to us may be past the highest, so it gets a moment too.
+            return retry(lambda: read(hex(number)), seconds=None if number <= self._highest else 0.5)
+        return retry(lambda: read(hex(self.block().number) if self._floor() else "latest"))
+
+    def _floor(self) -> Floor | None:
+        if floors := self._floors.fresh():
+            with suppress(NodeError, BehindError):  # A pruned node cannot name its chain, and is still read.
+                return max((one for one in floors if one.chain == self.chain_name), default=None)
+        return None
+
+    def _head(self, with_transactions: bool = False) -> dict[str, Any]:
+        began, pause, is_mined = time.monotonic(), 0.02, False
+        while True:
+            floor = self._floor()
+            head = retry(lambda: self._block("latest", with_transactions))
+            if floor is None or to_block(head).number >= floor.block:
+                return head
+            self._has_lagged = True
+            with suppress(BehindError):
+                return self._block(hex(floor.block), with_transactions)
+            # Either the node lags, or a reorg has made the chain shorter.
+            receipt, waited = self._receipt(floor.transaction), time.monotonic() - began
+            is_mined = is_mined or receipt is not None
+            if receipt and int(receipt["blockNumber"], 16) != floor.block:
+                self._floors.drop(floor)
+                self.receipt(floor.transaction)
+            elif not is_mined and waited > (
+                _RETRY_SECONDS / 2 if self.mines_on_demand else _CATCH_UP_SECONDS
+            ):
+                self._floors.drop(floor)
+            elif is_mined and waited > _CATCH_UP_SECONDS:
+                raise RpcUnavailableError(
+                    f"The node at {self.rpc.name} is still at block {to_block(head).number}, and our last "
+                    f"transaction is in block {floor.block}. Try again, or use another node."
+                )
+            elif waited > _RETRY_SECONDS:
+                self.rpc.move_on()
+            time.sleep(pause)
+            pause = min(pause * 2, 0.2 + waited / 10)
+
+    def _block(self, tag: str, with_transactions: bool) -> dict[str, Any]:
+        raw = self.rpc.request("eth_getBlockByNumber", tag, with_transactions)
+        if not isinstance(raw, dict):
+            which = "a newest block" if tag == "latest" else f"block {int(tag, 16)}"
+            raise BehindError(f"The node at {self.rpc.name} does not have {which} yet.")
+        self._highest = max(self._highest, to_block(raw).number)
+        return raw
+
+    def _receipt(self, transaction: str) -> dict[str, Any] | None:
+        raw = self.rpc.request("eth_getTransactionReceipt", transaction)
+        return raw if isinstance(raw, dict) and raw.get("blockNumber") else None
+
+    def _execute(self, method: str, *params: Any) -> str:
+        try:
+            result = self.rpc.request(method, *params)
+        except NodeError as error:
+            if error.revert_data is None:
+                raise
+            raise revert_error(error.revert_data) from None
+        if not (isinstance(result, str) and re.fullmatch(r"0x[0-9a-fA-F]*", result)):
+            raise RpcUnavailableError(f"The node at {self.rpc.name} gave no answer to {method}.")
+        return result
 
 
 def first_where(holds: Callable[[int], bool], newest: int) -> int:

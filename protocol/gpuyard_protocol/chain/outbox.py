@@ -7,7 +7,8 @@ from typing import Any
 from eth_account.signers.local import LocalAccount
 
 from gpuyard_protocol.chain.fees import FeeMarket
-from gpuyard_protocol.chain.journal import Signed, TransactionJournal
+from gpuyard_protocol.chain.intents import Intents
+from gpuyard_protocol.chain.journal import Signed, Step, TransactionJournal
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.rpc import NodeError
 
@@ -19,21 +20,38 @@ _MOST_PUSHED = 64
 
 class Outbox:
     def __init__(
-        self, node: Node, account: LocalAccount, journal: TransactionJournal, fees: FeeMarket
+        self,
+        node: Node,
+        account: LocalAccount,
+        journal: TransactionJournal,
+        intents: Intents,
+        fees: FeeMarket,
     ) -> None:
         self._node = node
         self._account = account
         self._journal = journal
+        self._intents = intents
         self._fees = fees
 
-    def count(self, tag: str) -> int:
-        return self._node.rpc.number("eth_getTransactionCount", self._account.address, tag)
+    def free_nonce(self) -> int:
+        """Hold the journal's lock."""
+        nonce = self._node.next_nonce(self._account.address)
+        while not all(map(self._intents.is_unwanted, self._journal.watched(nonce))):
+            nonce += 1
+        return nonce
 
-    def sign(self, fields: dict[str, Any], family: str | None = None, *, watched: bool = False) -> Signed:
+    def sign(
+        self,
+        fields: dict[str, Any],
+        family: str | None = None,
+        *,
+        watched: bool = False,
+        step: Step | None = None,
+    ) -> Signed:
         signed = self._account.sign_transaction(fields)
         own_hash = signed.hash.to_0x_hex()
         entry = Signed(own_hash, family or own_hash, fields, bytes(signed.raw_transaction), time.time())
-        self._journal.record(entry, watched=watched)
+        self._journal.record(entry, watched=watched, step=step)
         return entry
 
     def broadcast(self, entry: Signed) -> None:
@@ -42,10 +60,13 @@ class Outbox:
     def push(self, last_nonce: int, waited: float) -> None:
         """One transaction that is dropped or too cheap holds up all that follow it, whoever sent it."""
         with self._journal.lock:
-            mined, known = self.count("latest"), self.count("pending")
+            address = self._account.address
+            mined, known = self._node.mined_count(address), self._node.next_nonce(address)
             for nonce in range(mined, last_nonce + 1)[:_MOST_PUSHED]:
                 family = self._journal.family(nonce)
-                if waited >= _STUCK_SECONDS and (better := self._unstick(nonce, family, nonce == known)):
+                if nonce >= known and family and self._intents.is_unwanted(family[0].family):
+                    self._offer([self._fill(nonce)])  # Sent now, it would be a payment that nobody expects.
+                elif waited >= _STUCK_SECONDS and (better := self._unstick(nonce, family, nonce == known)):
                     self._offer([better, *family])
                 elif nonce >= known:
                     self._offer(family)
@@ -65,7 +86,7 @@ class Outbox:
         return self.sign(newest.fields | fees, newest.family)
 
     def _fill(self, nonce: int) -> Signed:
-        """Pays nothing, in the place of another wallet's transaction that the node has lost."""
+        """Pays nothing, in the place of a transaction that the node lacks and we will not send."""
         address = self._account.address
         gas = self._node.rpc.number("eth_estimateGas", {"from": address, "to": address})
         fields = {"chainId": self._node.chain_id, "to": address, "value": 0, "gas": gas, "nonce": nonce}

@@ -36,7 +36,7 @@ def provenance(reader: Reader) -> Provenance:
             )
         return str(receipt.get("contractAddress")).lower() == reader.market.scheduler.lower()
 
-    gate = rules.gate and node.rpc.request("eth_getCode", rules.gate, "latest")
+    gate = rules.gate and node.code(rules.gate)
     return Provenance(
         next(filter(has_made_it, candidates), None), gate == "0x" + load_abi("MemberGate").code.hex()
     )

@@ -1,12 +1,12 @@
 """The one way to read a market. A method that takes `block` reads at that block, or else at the newest."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from gpuyard_protocol.chain.abi import load_abi
 from gpuyard_protocol.chain.decoding import NO_INDEX, to_cluster, to_logs, to_rules, to_task
-from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.node import Node, retry
 from gpuyard_protocol.chain.tokens import currency_of
 from gpuyard_protocol.errors import ChainError, NotFoundError, RpcUnavailableError
 from gpuyard_protocol.model.events import Event, Log, TaskEnded, TaskSubmitted
@@ -17,9 +17,14 @@ from gpuyard_protocol.model.units import Currency
 CONTRACT_VERSION = 1
 _PAGE = 200
 _LANES = 4
+_RECENT_SECONDS = 120
 
 E = TypeVar("E", TaskSubmitted, TaskEnded)
 K = TypeVar("K", int, str)
+
+
+class _NoEventError(RpcUnavailableError):
+    pass
 
 
 class Reader:
@@ -28,6 +33,7 @@ class Reader:
         self.node = node
         self.market = MarketId(node.chain_id, scheduler)
         self._abi = load_abi("Scheduler")
+        self._highest_task = -1  # Of those that some node has shown to exist.
         try:
             version = self._view("VERSION")
         except RpcUnavailableError:
@@ -69,10 +75,15 @@ class Reader:
     def task(self, index: int, block: int | None = None) -> Task:
         if not (isinstance(index, int) and 0 <= index < NO_INDEX):
             raise NotFoundError(f"{quote(index)} is not a job number. `gpuyard jobs` lists yours.")
-        return to_task(index, self._view("getTask", index, block=block))
+        return self._known(
+            [index], block, lambda: [to_task(index, self._view("getTask", index, block=block))]
+        )[0]
 
     def tasks(self, indexes: Iterable[int], block: int | None = None) -> list[Task]:
-        return [to_task(index, fields) for index, fields in self._view_each("getTask", indexes, block)]
+        wanted = list(indexes)
+        return self._known(
+            wanted, block, lambda: [to_task(*found) for found in self._view_each("getTask", wanted, block)]
+        )
 
     def attempts(self, task: int) -> list[Task]:
         """All tasks of the job that this one is part of, the first first."""
@@ -125,11 +136,24 @@ class Reader:
 
     def logs(self, blocks: range, kinds: Iterable[type[Event]] = (), task: int | None = None) -> list[Log]:
         """The events of these kinds, or of all. `task` suits only kinds whose first topic is the task."""
-        names = [self._abi.topic(kind.__name__) for kind in kinds]
-        topics: list[Any] = [names] if names else []
-        if task is not None:
-            topics = [names or None, f"0x{task:064x}"]
+        topics = self._topics(kinds, task)
         return to_logs(self.node.logs(self.market.scheduler, blocks, topics), self.market.scheduler)
+
+    def submissions_by(
+        self, client: str, first: Task, last: Task, max_requests: int, jobs: Sequence[int] = ()
+    ) -> list[TaskSubmitted]:
+        """The client's from one task's time to another's: all, or those of these jobs."""
+        blocks = range(
+            self.node.blocks_at(first.submitted_at).start, self.node.blocks_at(last.submitted_at).stop
+        )
+        topics = [
+            self._abi.topic(TaskSubmitted.__name__),
+            [f"0x{job:064x}" for job in jobs] or None,
+            f"0x{int(client, 16):064x}",
+        ]
+        query = {"address": self.market.scheduler, "topics": topics}
+        logs = to_logs(self.node.logs_in_range(query, blocks, max_requests), self.market.scheduler)
+        return [log.event for log in logs if isinstance(log.event, TaskSubmitted)]
 
     def submission(self, task: Task) -> TaskSubmitted:
         """That of the task's job, as a retry has none of its own."""
@@ -142,17 +166,38 @@ class Reader:
     def ending(self, task: Task) -> TaskEnded:
         return self._event_at(TaskEnded, task.index, task.ended_at)
 
+    def _topics(self, kinds: Iterable[type[Event]], task: int | None) -> list[Any]:
+        names = [self._abi.topic(kind.__name__) for kind in kinds]
+        return [names or None, f"0x{task:064x}"] if task is not None else [names] if names else []
+
+    def _known(self, indexes: list[int], block: int | None, read: Callable[[], list[Task]]) -> list[Task]:
+        """Behind a balancer, one node can name a task that the next one does not have yet."""
+        is_due = block is None and max(indexes, default=0) <= self._highest_task
+        tasks = retry(read, NotFoundError) if is_due else read()
+        self._highest_task = max([self._highest_task, *(task.retry or task.index for task in tasks)])
+        return tasks
+
     def _first_attempt(self, task: Task) -> Task:
         return task if task.job == task.index else self.task(task.job)
 
     def _events_at(self, kind: type[E], timestamp: int, task: int | None = None) -> list[E]:
-        logs = self.logs(self.node.blocks_at(timestamp), [kind], task)
+        query = {"address": self.market.scheduler, "topics": self._topics([kind], task)}
+        logs = to_logs(self.node.logs_in_range(query, self.node.blocks_at(timestamp)), self.market.scheduler)
         return [log.event for log in logs if isinstance(log.event, kind)]
 
     def _event_at(self, kind: type[E], task: int, timestamp: int) -> E:
+        read = partial(self._only_event, kind, task, timestamp)
+        try:
+            return read()
+        except _NoEventError:
+            if timestamp < self.node.block().timestamp - _RECENT_SECONDS:
+                raise
+        return retry(read, _NoEventError)  # The task's state came from a node that is ahead of this one.
+
+    def _only_event(self, kind: type[E], task: int, timestamp: int) -> E:
         if found := self._events_at(kind, timestamp, task):
             return found[0]
-        raise RpcUnavailableError(
+        raise _NoEventError(
             f"The node at {self.node.rpc.name} has no {kind.__name__} event for task {task}. "
             "It may lag, or keep no old logs."
         )

@@ -15,8 +15,12 @@ _RETURN_SECONDS = 300
 _PAUSES = (0.1, 0.4, 1.0)
 _DENIED = (401, 402, 403)
 _BUSY = re.compile(
-    r"rate.?limit|too many requests|request limit|quota|try again|capacity|"
-    r"header not found|unknown block|BlockOutOfRange",
+    r"rate.?limit|too many requests|request limit|quota|try again|capacity|no server available",
+    re.I,
+)
+_BEHIND = re.compile(
+    r"(header|block)( \S+)? not found|header for hash not found|unknown block|BlockOutOfRange|"
+    r"beyond current head|invalid block tag|unfinalized",
     re.I,
 )
 _ASK_FOR_LESS = re.compile(r"\brange|smaller", re.I)
@@ -29,6 +33,10 @@ class NodeError(ChainError):
     def __init__(self, message: str, revert_data: bytes | None) -> None:
         super().__init__(f"The node refused the request: {message}")
         self.revert_data = revert_data
+
+
+class BehindError(RpcUnavailableError):
+    """The node does not have that block yet. Behind a balancer, the next one may."""
 
 
 class NotANodeError(ChainError):
@@ -63,6 +71,8 @@ class Rpc:
         for pause in _PAUSES:
             try:
                 return self._ask_any(method, params)
+            except BehindError:
+                raise  # Only the caller knows whether that block is due.
             except RpcUnavailableError:
                 time.sleep(pause)
         return self._ask_any(method, params)
@@ -154,6 +164,8 @@ class _Endpoint:
             return NodeError(message[:300], bytes.fromhex(data[2:]))
         if "revert" in message.lower():
             return NodeError(message[:300], b"")
+        if _BEHIND.search(message):
+            return BehindError(f"The node at {self.name} is behind: {message[:300]}")
         if _BUSY.search(message) and not _ASK_FOR_LESS.search(message):
             return RpcUnavailableError(f"The node at {self.name} is busy: {message[:300]}")
         return NodeError(message[:300], None)

@@ -1,7 +1,9 @@
 """The one way to send a transaction: simulate, sign, write down, broadcast, and see it mined exactly once."""
 
+import logging
 import re
 import time
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +15,15 @@ from eth_utils.address import to_checksum_address
 from gpuyard_protocol.chain.calls import Call
 from gpuyard_protocol.chain.decoding import to_logs
 from gpuyard_protocol.chain.fees import FeeMarket
-from gpuyard_protocol.chain.journal import TransactionJournal
-from gpuyard_protocol.chain.node import Node, block_tag, first_where
+from gpuyard_protocol.chain.intents import DAY, Intent, Intents
+from gpuyard_protocol.chain.journal import Step, TransactionJournal
+from gpuyard_protocol.chain.node import Node, first_where
 from gpuyard_protocol.chain.outbox import NONCE_IN_USE, Outbox
 from gpuyard_protocol.chain.rpc import NodeError, NotANodeError
 from gpuyard_protocol.chain.tokens import currency_of
 from gpuyard_protocol.errors import (
     ChainError,
+    Error,
     InsufficientFundsError,
     RevertError,
     RpcUnavailableError,
@@ -28,8 +32,11 @@ from gpuyard_protocol.errors import (
 from gpuyard_protocol.model.events import Event
 from gpuyard_protocol.settings.config import state_folder
 
+log = logging.getLogger("gpuyard")
+
 MOST_GAS = 2**24  # EIP-7825
 _REBROADCAST_SECONDS = 5
+_SAFE_TO_REPEAT = "The same request again takes it up, and does not pay twice."
 _CANNOT_PAY = re.compile(r"insufficient funds|enough funds|exceeds allowance|OutOfFunds", re.I)
 
 
@@ -52,6 +59,7 @@ class Pending:
     hash: str
     sent_at: float
     pushed_at: float
+    step: Step | None = None
 
 
 class Sender:
@@ -67,20 +75,63 @@ class Sender:
         path = (state or state_folder()) / "transactions" / f"{node.chain_name}-{self.address}.sqlite"
         self._journal = TransactionJournal(path)
         self._fees = FeeMarket(node, max_gas_price)
-        self._outbox = Outbox(node, account, self._journal, self._fees)
+        self._intents = Intents(self._journal, path.parent, bytes(account.key))
+        self._outbox = Outbox(node, account, self._journal, self._intents, self._fees)
+        if state:
+            node.share_receipts_in(state)
 
-    def transact(self, call: Call, timeout: float = 600) -> Receipt:
-        return self.wait(self.send(call), timeout)
+    def transact(self, call: Call, timeout: float = 600, step: Step | None = None) -> Receipt:
+        """With a `step`, ask `earlier` first."""
+        return self.wait(self.send(call, step), timeout)
 
-    def send(self, call: Call) -> Pending:
+    def intent(self, request: bytes, kept_seconds: float = DAY) -> AbstractContextManager[Intent]:
+        """For payments that a user would repeat if they were cut off. `request` says what was asked."""
+        return self._intents.hold(request, kept_seconds)
+
+    def once(self, step: Step, send: Callable[[], Receipt]) -> Receipt:
+        """The receipt of the step's earlier transaction, or else that of `send`, which must name the step."""
+        if receipt := self.earlier(step):
+            log.warning(
+                "An earlier try was cut off after it sent this, as transaction %s. It is not sent again.",
+                receipt.hash,
+            )
+        return receipt or send()
+
+    def earlier(self, step: Step, timeout: float = 600) -> Receipt | None:
+        """The receipt of what a sender who was cut off sent for this step. It waits if a node has that."""
+        if not (family := self._journal.signed_for(step)):
+            return None
+        fields, now = family[0].fields, time.monotonic()
+        call = Call(fields.get("to"), bytes.fromhex(fields["data"][2:]), fields["value"])
+        pending = Pending(call, fields["nonce"], family[0].family, now, now, step)
+        is_used = self._node.mined_count(self.address) > pending.nonce
+        try:
+            if receipt := self._receipt(pending):
+                return receipt
+            if is_used and self._lost_its_nonce(pending, if_long_ago=True):
+                self._journal.forget(pending.hash)
+            elif is_used or any(self._rpc.request("eth_getTransactionByHash", one.hash) for one in family):
+                return self.wait(pending, timeout)
+        except RevertError:
+            pass
+        return None
+
+    def forget(self, intent: Intent, steps: Iterable[str]) -> None:
+        """Lets these steps be sent anew. Only for those whose receipts have been seen."""
+        for step in steps:
+            for one in self._journal.signed_for(intent.step(step)):
+                self._journal.forget_step(one.family)
+
+    def send(self, call: Call, step: Step | None = None) -> Pending:
         """If this raises, the call was not sent."""
         transaction = self._prepare(call)
         with self._journal.lock:
-            nonce = self._outbox.count("pending")
-            while self._journal.is_held(nonce):
-                nonce += 1
-            signed = self._outbox.sign(transaction | {"nonce": nonce}, watched=True)
-            pending = Pending(call, nonce, signed.hash, time.monotonic(), time.monotonic())
+            # Some node may have what was signed before. With one nonce, only one of the two can be mined.
+            before = self._journal.signed_for(step) if step else []
+            nonce = before[0].fields["nonce"] if before else self._outbox.free_nonce()
+            family = before[0].family if before else None
+            signed = self._outbox.sign(transaction | {"nonce": nonce}, family, watched=True, step=step)
+            pending = Pending(call, nonce, signed.family, time.monotonic(), time.monotonic(), step)
             try:
                 self._outbox.broadcast(signed)
             except RpcUnavailableError:
@@ -95,14 +146,12 @@ class Sender:
 
     def poll(self, pending: Pending) -> Receipt | None:
         """The receipt, once there is one. Raises RevertError if the transaction was mined and failed."""
-        for one in self._hashes(pending):
-            receipt = self._rpc.request("eth_getTransactionReceipt", one)
-            if receipt and receipt.get("blockNumber"):
-                return self._read_receipt(pending.call, receipt)
-        if self._outbox.count("latest") > pending.nonce:
+        if receipt := self._receipt(pending):
+            return receipt
+        if self._node.mined_count(self.address) > pending.nonce:
             if self._lost_its_nonce(pending):
                 self._journal.forget(pending.hash)
-                vars(pending).update(vars(self.send(pending.call)))
+                vars(pending).update(vars(self.send(pending.call, pending.step)))
         elif (now := time.monotonic()) - pending.pushed_at > _REBROADCAST_SECONDS:
             pending.pushed_at = now
             self._journal.watch(pending.hash)
@@ -117,14 +166,15 @@ class Sender:
                     if receipt := self.poll(pending):
                         return receipt
                 if time.monotonic() > deadline:
+                    advice = _SAFE_TO_REPEAT if pending.step else "Look it up before you try again."
                     raise WaitTimeoutError(
-                        f"Transaction {pending.hash} is not mined yet, and still may be. "
-                        "Look it up before you try again."
+                        f"Transaction {pending.hash} is not mined yet, and still may be. {advice}"
                     )
                 time.sleep(pause)
                 pause = min(pause * 1.5, 1)
         except BaseException:
-            self._journal.watch(pending.hash, wanted=False)
+            with suppress(Error):
+                self._journal.watch(pending.hash, wanted=False)
             raise
 
     def exclusively(self) -> AbstractContextManager[object]:
@@ -145,7 +195,7 @@ class Sender:
     def _prepare(self, call: Call) -> dict[str, Any]:
         balance = self._node.balance(self.address)
         try:
-            estimate = int(self._node.execute("eth_estimateGas", self._simulation(call)), 16)
+            estimate = self._node.estimate_gas(self._simulation(call))
         except ChainError as error:
             if balance < call.value or _CANNOT_PAY.search(str(error)):
                 raise self._cannot_pay(balance, None) from None
@@ -186,7 +236,7 @@ class Sender:
     def _raise_unless_known(self, pending: Pending, refusal: ChainError) -> None:
         """A refusal in unknown words may answer a repeated broadcast whose first copy arrived."""
         try:
-            if self._rpc.request("eth_getTransactionByHash", pending.hash) is not None:
+            if any(self._rpc.request("eth_getTransactionByHash", one) for one in self._hashes(pending)):
                 return
         except ChainError:
             return  # Nobody can say that it was not sent, and polling finds out.
@@ -195,11 +245,26 @@ class Sender:
             raise self._cannot_pay(self._node.balance(self.address), None)
         raise refusal
 
-    def _lost_its_nonce(self, pending: Pending) -> bool:
-        """True only on sight of the other transaction: a missing receipt may just mean a lagging node."""
-        number = first_where(
-            lambda at: self._outbox.count(block_tag(at)) > pending.nonce, self._node.block().number
-        )
+    def _receipt(self, pending: Pending) -> Receipt | None:
+        for one in self._hashes(pending):
+            if raw := self._node.receipt(one):
+                if int(raw["status"], 16) == 0:
+                    self._journal.forget_step(pending.hash)
+                return self._read_receipt(pending.call, raw)
+        return None
+
+    def _lost_its_nonce(self, pending: Pending, *, if_long_ago: bool = False) -> bool:
+        """True only on sight of the other transaction: a missing receipt may just mean a lagging node.
+
+        `if_long_ago` is the answer when the nonce was used in a block whose state the node has dropped.
+        """
+        head = self._node.block().number
+        try:
+            number = first_where(lambda at: self._node.mined_count(self.address, at) > pending.nonce, head)
+        except NodeError:
+            if if_long_ago:
+                return True
+            raise
         return any(
             mined["from"].lower() == self.address.lower()
             and int(mined["nonce"], 16) == pending.nonce
@@ -211,7 +276,7 @@ class Sender:
         if int(raw["status"], 16) == 0:
             with suppress(NodeError, NotANodeError, RpcUnavailableError):
                 # A receipt holds no reason, but the same call at that block usually fails the same way.
-                self._node.execute("eth_call", self._simulation(call), raw["blockNumber"])
+                self._node.simulate(self._simulation(call), int(raw["blockNumber"], 16))
             raise RevertError(f"Transaction {raw['transactionHash']} was mined but failed. Try again.")
         gas_used = int(raw["gasUsed"], 16)
         return Receipt(

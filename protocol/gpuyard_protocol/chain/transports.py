@@ -14,6 +14,7 @@ from pydantic_core import from_json
 
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.settings.config import redact_url
+from gpuyard_protocol.settings.proxies import http_client, proxy_for
 
 if TYPE_CHECKING:
     from websockets.sync.client import ClientConnection
@@ -34,7 +35,7 @@ class HttpTransport:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._http = httpx.Client(timeout=httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS))
+        self._http = http_client(timeout=httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS))
 
     def exchange(self, method: str, params: Sequence[Any]) -> tuple[int, Any]:
         """The HTTP status, and the answer if it is JSON."""
@@ -99,6 +100,7 @@ class SocketTransport:
                 close_timeout=1,
                 max_size=_LARGEST_MESSAGE,
                 logger=_UNHEARD,
+                proxy=proxy_for(self._url),
             ) as socket:
                 if self._listener:
                     socket.send(json.dumps(_request(_SUBSCRIPTION_ID, "eth_subscribe", ["newHeads"])))
@@ -145,4 +147,8 @@ def _parse(content: str | bytes) -> Any:
 
 def _unavailable(url: str, timed_out: bool) -> RpcUnavailableError:
     problem = "timed out" if timed_out else "does not answer"
-    return RpcUnavailableError(f"The node at {redact_url(url)} {problem}. Check the RPC URL.")
+    if proxy := proxy_for(url):
+        problem += f" through the proxy {redact_url(proxy)}. Check both, or name the node in NO_PROXY"
+    else:
+        problem += ". Check the RPC URL"
+    return RpcUnavailableError(f"The node at {redact_url(url)} {problem}.")
