@@ -1,9 +1,12 @@
-"""The jobs that were submitted from this machine."""
+"""A key's jobs and their names. The chain has all of it, so a damaged file is simply made again."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 
 from gpuyard_protocol.settings.config import state_folder
 from gpuyard_protocol.settings.database import Database
+
+UNREAD = ""  # The name of a job whose spec has not been read yet.
 
 _MIGRATIONS = [
     """
@@ -14,25 +17,48 @@ _MIGRATIONS = [
         name TEXT,
         PRIMARY KEY (market, client, job)
     )
+    """,
     """
+    CREATE TABLE searches (
+        market TEXT NOT NULL,
+        client TEXT NOT NULL,
+        tasks INTEGER NOT NULL,
+        PRIMARY KEY (market, client)
+    )
+    """,
 ]
 
 
 class History:
     def __init__(self, chain_name: str, scheduler: str, client: str) -> None:
         self._owner = (f"{chain_name}-{scheduler}", client)
-        self._database = Database(state_folder() / "jobs.sqlite", _MIGRATIONS)
+        self._database = Database(state_folder() / "jobs.sqlite", _MIGRATIONS, replace_damaged=True)
 
     def add(self, names: Mapping[int, str | None]) -> None:
-        values = [value for job, name in names.items() for value in (*self._owner, job, name)]
-        self._database.execute(
-            f"REPLACE INTO jobs VALUES {', '.join(['(?, ?, ?, ?)'] * len(names))}", *values
-        )
+        statement = "REPLACE INTO jobs SELECT ?, ?, key, value FROM json_each(?)"
+        self._database.execute(statement, *self._owner, json.dumps(dict(names)))
+
+    def add_found(self, jobs: Iterable[int]) -> None:
+        statement = "INSERT OR IGNORE INTO jobs SELECT ?, ?, value, ? FROM json_each(?)"
+        self._database.execute(statement, *self._owner, UNREAD, json.dumps(list(jobs)))
 
     def newest(self, limit: int) -> dict[int, str | None]:
         """Each job's name, the newest first."""
         query = "SELECT job, name FROM jobs WHERE market = ? AND client = ? ORDER BY job DESC LIMIT ?"
         return {row["job"]: row["name"] for row in self._database.execute(query, *self._owner, limit)}
+
+    def searched(self) -> int:
+        """How many of the market's first tasks are known to hold no further job of this key."""
+        self._database.execute(
+            "SELECT count(name) FROM jobs"
+        )  # Any damage shows now, and empties both tables.
+        rows = self._database.execute(
+            "SELECT tasks FROM searches WHERE market = ? AND client = ?", *self._owner
+        )
+        return rows[0]["tasks"] if rows else 0
+
+    def note_searched(self, tasks: int) -> None:
+        self._database.execute("REPLACE INTO searches VALUES (?, ?, ?)", *self._owner, tasks)
 
     def close(self) -> None:
         self._database.close()

@@ -37,7 +37,7 @@ def jobs(
         ]
         show_table(("job", "name", "status", "reason", "submitted", "image"), rows)
     else:
-        tell(f"This key has submitted no job to this market{'' if where.config().stats else ' from here'}.")
+        tell("This key has submitted no job to this market.")
 
 
 def _minute(timestamp: int) -> str:
