@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from typing import TextIO
 
 from gpuyard import Error, Job, Outcome
 from gpuyard_cli.log_lines import LogLines
@@ -67,16 +68,18 @@ def _text_of(job: Job, follow: bool) -> Iterator[str]:
 
 def _view(write_line: Callable[[str], None]) -> LogLines | LogScreen:
     """Where `write_line` would write straight to a terminal, the log is drawn there instead."""
-    name = "stdout" if write_line is show else "stderr" if write_line is tell else None
-    if not (name and getattr(sys, name).isatty()) or os.environ.get("TERM") == "dumb":
+    if write_line not in (show, tell) or os.environ.get("TERM") == "dumb":
         return LogLines(write_line)
 
-    def send(text: str) -> None:
-        # Looked up each time, as an upload's progress bar puts a stream of its own there.
-        print(text, end="", file=getattr(sys, name), flush=True)
+    def stream() -> TextIO:
+        """While an upload's progress bar shows, it is one of rich's, which prints above that bar."""
+        return sys.stdout if write_line is show else sys.stderr
+
+    if not (terminal := getattr(stream(), "rich_proxied_file", stream())).isatty():
+        return LogLines(write_line)
 
     def size() -> os.terminal_size:
-        columns, lines = os.get_terminal_size(getattr(sys, name).fileno())
+        columns, lines = os.get_terminal_size(terminal.fileno())
         return os.terminal_size((columns or 80, lines or 24))
 
-    return LogScreen(send, size)
+    return LogScreen(lambda text: print(text, end="", file=stream(), flush=True), size)

@@ -60,8 +60,12 @@ def python_layer() -> bytes:
     home = f"usr/local/{sys.platlibdir}/{stdlib.name}"
     files = {f"{home}/{path.relative_to(stdlib)}": path for path in _stdlib_files(stdlib)}
     extensions = [path for path in files.values() if path.suffix == ".so"]
+    libraries = shared_libraries([interpreter, *extensions])
+    # glibc loads this by name to end a thread, and aborts without it.
+    unwinders = (libc.with_name("libgcc_s.so.1") for libc in libraries.values() if libc.name == "libc.so.6")
+    libraries |= {f"usr/local/lib/{path.name}": path for path in unwinders if path.exists()}
     return layer(
-        {"usr/local/bin/python3": interpreter, **files, **shared_libraries([interpreter, *extensions])},
+        {"usr/local/bin/python3": interpreter, **files, **libraries},
         links={"usr/local/bin/python": "python3"},
     )
 

@@ -55,6 +55,9 @@ trap 'GPUYARD_SIGNALLED=yes' TERM
 if [ -z "$1" ]; then
   shift
   if command -v bash >/dev/null; then set -- bash "$@"; else set -- /bin/sh "$@"; fi
+elif ! command -v "$1" >/dev/null; then
+  echo "gpuyard: the image has no $1"
+  exit 127
 fi
 if /usr/bin/env --default-signal=INT /usr/bin/env >/dev/null 2>&1; then
   set -- /usr/bin/env --default-signal=INT,QUIT "$@"
