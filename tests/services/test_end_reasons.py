@@ -15,7 +15,7 @@ from support.yard import HOLD, reaches
 
 PRICE, HIGHEST, LIMIT = 1_000_003, 2_000_003, 3600
 STAKE, PENALTY, START_WINDOW, GRACE = 10**16, 10**15, 600, 900
-TERMS = {"max_price": f"{HIGHEST * 3600}e-18", "time_limit": LIMIT, "retries": 0}
+TERMS = {"max_price": f"{HIGHEST * 3600}e-18", "time_limit": LIMIT, "retries": 0, "public": True}
 
 
 @pytest.fixture
@@ -54,6 +54,11 @@ def running(yard, command=HOLD, **terms):
     return job
 
 
+def unchecked(yard, gpu="cpu"):
+    """The SDK would not choose a provider whose daemon is down."""
+    return yard.market.job(yard.chain.submit(gpu, max_price=HIGHEST, time_limit=LIMIT))
+
+
 @pytest.mark.parametrize(("ending", "reason"), [("true", "finished"), ("exit 3", "job_failed")])
 def test_time_used_is_paid(yard, daemon, ending, reason):
     job = running(yard, f"{HOLD}; {ending}", retries=3)
@@ -87,7 +92,7 @@ def test_cancelled_pays_until_the_cancel_and_keeps_the_result(yard, daemon, cli,
 
 def test_cancelled_before_the_first_update_is_free(yard, daemon):
     daemon.kill()
-    job = yard.submit(HOLD, **TERMS)
+    job = unchecked(yard)
     yard.chain.pass_time(200)
     assert job.cancel().reason == "cancelled"
     check(yard, daemon, job, "cancelled", 0)
@@ -98,7 +103,7 @@ def test_declined_is_free(yard, daemon):
     by_another_tool = Sender(yard.chain.node, provider_files(daemon.config).read_key())
     yard.chain.funds(by_another_tool).deposit(STAKE)
     yard.chain.list_cluster("h200", provider=by_another_tool, price=PRICE)
-    job = yard.submit(HOLD, gpu="h200", **TERMS)
+    job = unchecked(yard, "h200")
     daemon.start()
     assert check(yard, daemon, job, "declined", 0).cause == "no_free_gpu"
     eventually(lambda: daemon.clusters[1].mode is ClusterMode.PAUSED)
@@ -143,7 +148,7 @@ def test_a_job_that_a_reboot_killed_is_free(yard, daemon):
 
 def test_no_show_is_free_and_burns_the_penalty_until_it_is_made_good(yard, daemon, cli):
     daemon.kill()
-    job = yard.submit(HOLD, **TERMS)
+    job = unchecked(yard)
     yard.chain.pass_time(START_WINDOW + 1)
     check(yard, daemon, job, "no_show", 0, penalty=PENALTY)
 

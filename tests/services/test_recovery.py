@@ -99,7 +99,7 @@ def test_a_job_that_a_reboot_stopped_has_not_finished_whatever_its_exit_code(yar
 def test_a_container_whose_start_the_engine_may_have_forgotten_is_not_started_again(yard):
     daemon = yard.add_daemon()
     daemon.kill()
-    job = yard.submit("true", retries=0)
+    job = yard.market.job(yard.chain.submit(image=yard.engine.images["shell"]))
     run = replace(
         Run.of(yard.chain.reader.task(job.id), 0, ("cpu-0",), time.time()), phase=Phase.TRAIN, launched=True
     )
