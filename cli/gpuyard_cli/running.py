@@ -84,5 +84,9 @@ def _detaching(job: Job) -> Iterator[None]:
 
 
 def _warn_of_plain_provider(session: Session, prepared: Prepared, outcome: Outcome) -> None:
-    if prepared.orders[0].spec and outcome.provider and not session.reader.profile(outcome.provider):
+    if (
+        prepared.need.spec.changes_what_runs
+        and outcome.provider
+        and not session.reader.profile(outcome.provider)
+    ):
         tell("That provider may know only the core ABI, and then ignores the job's command and env.")

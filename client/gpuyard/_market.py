@@ -1,3 +1,4 @@
+import logging
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
@@ -7,14 +8,15 @@ from typing import Unpack
 from gpuyard._job import Job
 from gpuyard._offers import Offer, listed_clusters, offer_of
 from gpuyard._preparing import needs_of, prepare
-from gpuyard._request import JobRequest
+from gpuyard._request import PUBLIC_NOTICE, JobRequest
 from gpuyard._session import Session
 from gpuyard._submitting import submit
 from gpuyard._supplies import Supplies
-from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.units import Amount
 from gpuyard_protocol.settings.config import load_config
 from gpuyard_protocol.settings.keys import load_key, parse_key
+
+log = logging.getLogger("gpuyard")
 
 
 class Market:
@@ -32,10 +34,11 @@ class Market:
         session = self._session
         with closing(Supplies(session)) as supplies:
             jobs = prepare(session, needs_of(session, requests, supplies), supplies)
-            for job in (job for job in jobs if job.proposed):
-                raise InputError(
-                    "A job with secrets, a login or a bucket names its `providers`, as they can read those. "
-                    f"The best for this one are {', '.join(job.proposed)}."
+            if any(job.need.is_exposed for job in jobs):
+                log.warning(PUBLIC_NOTICE)
+            if readers := sorted({provider for job in jobs for provider in job.proposed}):
+                log.warning(
+                    "These providers can read the secrets, logins and bucket URLs: %s.", ", ".join(readers)
                 )
             return [Job(session, job) for job in submit(session, jobs, supplies)]
 

@@ -99,7 +99,6 @@ def test_what_a_bucket_cannot_do_is_refused_before_the_submit(yard, bucket):
         ({"bucket": "s3://no-such-bucket"}, "no bucket no-such-bucket"),
         ({"data": f"s3://{bucket}/nothing"}, "nothing at"),
         ({"time_limit": "7d"}, "7 days"),
-        ({"providers": None}, "providers"),
         ({}, "has published no key"),
     ):
         with pytest.raises(gpuyard.InputError, match=words):

@@ -8,9 +8,10 @@ import pytest
 
 import gpuyard
 from gpuyard._retention import kept_until
+from gpuyard_provider.provider import Provider
 from support.files import write_files
 from support.waiting import eventually
-from support.yard import Yard
+from support.yard import HOLD, Yard
 
 SAVES_ON_SIGTERM = """
 echo half > /output/partial
@@ -67,6 +68,7 @@ def test_paid_work_comes_back(yard, cli, tmp_path):
     assert cache.wait(60).status == "finished"
     for name in ("latest/model", "hub/snapshots/v1/model"):
         assert (cache.fetch(tmp_path / "cache") / name).read_text() == "weights\n"
+    assert (tmp_path / "cache/latest").is_symlink()
     assert names(tmp_path / "cache") == ["hub", "latest", "step-100"]
 
     assert "holds another result" in cli("fetch", twins.id, "cache").err
@@ -88,12 +90,12 @@ def test_a_model_is_returned_from_among_more_files_than_a_result_may_have(yard, 
 
 
 @pytest.mark.long
-def test_podman_counts_a_file_with_four_names_once(chain, podman, tmp_path):
-    with closing(Yard(chain, podman, tmp_path / "yard")) as yard:
-        daemon = yard.add_daemon(machine={"disk": "100MB"})
-        job = yard.submit(f"{HARD_LINKS}; echo ready; sleep 6")
+@pytest.mark.parametrize("kind", ["shared_engine", "podman"])
+def test_the_measure_of_a_jobs_disk_counts_a_file_with_four_names_once(chain, request, kind, tmp_path):
+    with closing(Yard(chain, request.getfixturevalue(kind), tmp_path / "yard")) as yard:
+        daemon = yard.add_daemon()
+        job = yard.submit(f"{HARD_LINKS}; echo ready; {HOLD}")
         eventually(lambda: "ready" in job.logs())
         daemon.kill()
-        daemon.start()  # A new daemon measures at once.
-        assert job.wait(60).status == "finished"
-        assert names(job.fetch(tmp_path / "out")) == list("abcd")
+        with Provider(daemon.config) as provider:
+            assert list(provider.runtime.disk_use().values()) == [pytest.approx(30_000_000, rel=0.1)]

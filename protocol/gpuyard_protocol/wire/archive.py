@@ -9,13 +9,12 @@ import os
 import tarfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.model.units import format_size
 
 MOST_ENTRIES = 200_000
 CHUNK = 2**20
@@ -26,11 +25,6 @@ _LONGEST_NAME = 255
 _LONGEST_PATH = 3000  # Leaves room for the folder in Linux's 4096.
 _LONGEST_TARGET = 1000  # Of a link, on macOS.
 EMPTY_DIGEST = hashlib.sha256(bytes(tarfile.RECORDSIZE)).hexdigest()
-
-
-class TooLargeError(ResultError):
-    def __init__(self, limit: int) -> None:
-        super().__init__(f"The files are larger than the limit of {format_size(limit)}.")
 
 
 class TooManyError(ResultError):
@@ -81,30 +75,7 @@ class Writer:
 
 
 def by_name(name: str) -> tuple[str, ...]:
-    return PurePosixPath(name).parts
-
-
-def repack(source: Path, target: Path, limit: int = 2**63) -> list[str]:
-    """Rewrites a tar of one folder, as an engine gives it, in our format. Returns the names left out."""
-    left_out, size = [], 0
-    with reading(source) as (given, found), closing(Writer(target)) as packed:
-        members = {member.name: member for member in found}
-        for member in sorted(members.values(), key=lambda member: by_name(member.name)):
-            name = "/".join(by_name(member.name)[1:])
-            content = members.get(member.linkname, member) if member.islnk() else member
-            if not name:
-                continue
-            if not is_plain_name(name):  # The client would have to refuse the whole result for it.
-                left_out.append(name)
-            elif content.isdir():
-                packed.add_folder(name)
-            elif content.isreg():
-                if (size := size + content.size) > limit:  # Each hard link becomes a copy.
-                    raise TooLargeError(limit)
-                packed.add_file(name, given.extractfile(content), content.size, content.mode)
-            else:
-                left_out.append(name)
-    return left_out
+    return tuple(part for part in name.split("/") if part not in ("", "."))
 
 
 def relay(source: Path) -> Iterator[bytes]:
@@ -183,7 +154,7 @@ def _members(archive: tarfile.TarFile, size: int) -> list[tarfile.TarInfo]:
 
 def check_entries(members: Iterable[tarfile.TarInfo]) -> None:
     """Raises unless each is a file, a folder or a link inside the archive, with a place of its own."""
-    is_folder, files = {PurePosixPath(): True}, set[str]()
+    is_folder, files = {by_name(""): True}, set[str]()
     for member in members:
         if member.issym():
             is_sound = stays_inside(member.name, member.linkname)
@@ -195,12 +166,12 @@ def check_entries(members: Iterable[tarfile.TarInfo]) -> None:
             raise ResultError(f"The entry {quote(member.name)} is not a plain file inside the archive.")
         if member.isreg():
             files.add(member.name)
-        name, wanted = PurePosixPath(member.name), member.isdir()
+        name, wanted = by_name(member.name), member.isdir()
         while name not in is_folder:
             is_folder[name] = wanted
-            name, wanted = name.parent, True
+            name, wanted = name[:-1], True
         if not (wanted and is_folder[name]):
-            raise ResultError(f"The archive holds {quote(name)} twice.")
+            raise ResultError(f"The archive holds {quote('/'.join(name))} twice.")
         if len(is_folder) > 2 * MOST_ENTRIES:  # Each name can imply 200 folders.
             raise TooManyError
 

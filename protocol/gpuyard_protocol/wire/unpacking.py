@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.units import format_size
-from gpuyard_protocol.wire.archive import CHUNK, check_entries, file_digest, reading
+from gpuyard_protocol.wire.archive import CHUNK, by_name, check_entries, file_digest, reading
 
 _LEFT_FREE = 64 * 2**20
 
@@ -28,30 +28,38 @@ def unpack(source: Path, folder: Path) -> None:
     with reading(source) as (archive, members):
         check_entries(members)
         files = {member.name: member for member in members if member.isreg()}
+        # Under a name that the folder does not have, there is nothing to replace or to be led astray by.
+        tops = {by_name(member.name)[:1] for member in members}
+        taken = {top for top in tops if os.path.lexists(folder.joinpath(*top))}
         missing = []
         for member in members:
             content = files[member.linkname] if member.islnk() else member
-            if not _is_there(archive, content, _place(member, folder)):
+            if not (
+                by_name(member.name)[:1] in taken and _is_there(archive, content, _place(member, folder))
+            ):
                 missing.append(member)
-        _check_room(missing, folder)
+        _check_room([member for member in missing if by_name(member.name)[:1] in taken], folder)
         folder.mkdir(parents=True, exist_ok=True)
         check_free_space(folder, sum(member.size for member in missing if member.isreg()))
+        for parts in {by_name(member.name)[: None if member.isdir() else -1] for member in missing}:
+            folder.joinpath(*parts).mkdir(parents=True, exist_ok=True)
         for member in missing:
-            place = folder / member.name
-            (place if member.isdir() else place.parent).mkdir(parents=True, exist_ok=True)
             if member.isreg():
-                _write(archive, member, place)
+                _write(archive, member, folder / member.name)
             elif member.islnk():
                 try:
-                    place.hardlink_to(folder / member.linkname)
+                    (folder / member.name).hardlink_to(folder / member.linkname)
                 except OSError:  # Some disks have no hard links.
                     check_free_space(folder, files[member.linkname].size)
-                    _write(archive, files[member.linkname], place)
+                    _write(archive, files[member.linkname], folder / member.name)
         _make_links([member for member in missing if member.issym()], folder)
 
 
 def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, place: Path) -> None:
     """Under its name only once it is whole, or an interrupted fetch would block the next."""
+    if not (member.size or os.path.lexists(place)):
+        place.touch(0o766 if member.mode & 0o100 else 0o666, exist_ok=False)
+        return
     draft = place.with_name(f".gpuyard-{hashlib.sha256(os.fsencode(place.name)).hexdigest()[:16]}.draft")
     draft.unlink(missing_ok=True)
     try:
@@ -62,8 +70,9 @@ def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, place: Path) -> No
         if os.path.lexists(place):  # On a disk that ignores case, two names can be one.
             raise ResultError(f"{place} is there already. Fetch into another folder.")
         draft.rename(place)
-    finally:
+    except BaseException:
         draft.unlink(missing_ok=True)
+        raise
 
 
 def _make_links(links: list[tarfile.TarInfo], folder: Path) -> None:
