@@ -56,6 +56,7 @@ def test_a_passing_fault_is_ridden_out(proxy, node, fault):
         (drop_request, "does not answer", 4),
         (http_status(429), "is busy", 4),
         (rpc_error(f"{KEY} is over its rate limit"), "is busy", 4),
+        (rpc_error("Internal error"), "is busy", 4),
         (http_status(401), "Check the key", 1),
         (http_status(404), "not an Ethereum node", 1),
         (lambda forward: (200, b"[" * 200_000), "not an Ethereum node", 1),

@@ -18,6 +18,8 @@ _BUSY = re.compile(
     r"rate.?limit|too many requests|request limit|quota|try again|capacity|no server available",
     re.I,
 )
+# For logs these mean too long a range, and for a broadcast they may be final.
+_PASSING = re.compile(r"limit exceeded|execution timeout|internal error", re.I)
 _BEHIND = re.compile(
     r"(header|block)( \S+)? not found|header for hash not found|unknown block|BlockOutOfRange|"
     r"beyond current head|invalid block tag|unfinalized",
@@ -138,7 +140,7 @@ class _Endpoint:
         status, answer = self.transport.exchange(method, params)
         if isinstance(answer, dict) and status != 429:
             if isinstance(answer.get("error"), dict):
-                refusal = self._refusal(answer["error"])
+                refusal = self._refusal(method, answer["error"])
                 # Some nodes put an HTTP error on a plain refusal, and some a JSON error on a spent key.
                 is_plain = getattr(refusal, "revert_data", None) is not None or _ASK_FOR_LESS.search(
                     str(refusal)
@@ -153,7 +155,7 @@ class _Endpoint:
             raise NotANodeError(f"{self.name} denies access (HTTP {status}). Check the key in the RPC URL.")
         raise NotANodeError(f"{self.name} is not an Ethereum node (HTTP {status}). Check the RPC URL.")
 
-    def _refusal(self, error: dict[str, Any]) -> ChainError:
+    def _refusal(self, method: str, error: dict[str, Any]) -> ChainError:
         message = " ".join(printable(str(error.get("message"))).split())
         for secret in self._secrets:
             message = message.replace(secret, "…")
@@ -166,6 +168,7 @@ class _Endpoint:
             return NodeError(message[:300], b"")
         if _BEHIND.search(message):
             return BehindError(f"The node at {self.name} is behind: {message[:300]}")
-        if _BUSY.search(message) and not _ASK_FOR_LESS.search(message):
+        may_pass = _PASSING.search(message) and method not in ("eth_getLogs", "eth_sendRawTransaction")
+        if (may_pass or _BUSY.search(message)) and not _ASK_FOR_LESS.search(message):
             return RpcUnavailableError(f"The node at {self.name} is busy: {message[:300]}")
         return NodeError(message[:300], None)

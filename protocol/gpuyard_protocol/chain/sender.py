@@ -36,6 +36,7 @@ log = logging.getLogger("gpuyard")
 
 MOST_GAS = 2**24  # EIP-7825
 _REBROADCAST_SECONDS = 5
+_OLD_SECONDS = 120  # Until then, a missing receipt may just be late.
 _SAFE_TO_REPEAT = "The same request again takes it up, and does not pay twice."
 _CANNOT_PAY = re.compile(r"insufficient funds|enough funds|exceeds allowance|OutOfFunds", re.I)
 
@@ -108,7 +109,8 @@ class Sender:
         try:
             if receipt := self._receipt(pending):
                 return receipt
-            if is_used and self._lost_its_nonce(pending, if_long_ago=True):
+            is_old = time.time() - family[0].signed_at > _OLD_SECONDS
+            if is_used and self._lost_its_nonce(pending, if_long_ago=is_old):
                 self._journal.forget(pending.hash)
             elif is_used or any(self._rpc.request("eth_getTransactionByHash", one.hash) for one in family):
                 return self.wait(pending, timeout)

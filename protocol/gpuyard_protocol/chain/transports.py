@@ -55,6 +55,7 @@ class SocketTransport:
     def __init__(self, url: str, listener: HeadListener | None) -> None:
         self.pushes_heads = False
         self._url = url
+        self._proxy = proxy_for(url)
         self._listener = listener
         self._ids = itertools.count(_SUBSCRIPTION_ID + 1)
         self._lock = threading.Lock()
@@ -100,7 +101,7 @@ class SocketTransport:
                 close_timeout=1,
                 max_size=_LARGEST_MESSAGE,
                 logger=_UNHEARD,
-                proxy=proxy_for(self._url),
+                proxy=self._proxy,
             ) as socket:
                 if self._listener:
                     socket.send(json.dumps(_request(_SUBSCRIPTION_ID, "eth_subscribe", ["newHeads"])))

@@ -8,6 +8,12 @@ import httpx
 from socksio import SOCKSError
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.settings.config import parse_url
+
+_NOT_VALID = (
+    "ALL_PROXY, HTTPS_PROXY, HTTP_PROXY or NO_PROXY is not valid. "
+    "Write a proxy like http://host:3128 or socks5://host:1080."
+)
 
 
 class _Client(httpx.Client):
@@ -23,10 +29,7 @@ def http_client(**options: Any) -> httpx.Client:
     try:
         return _Client(**options)
     except (ValueError, httpx.InvalidURL):  # Its text would show the proxy's user.
-        raise InputError(
-            "ALL_PROXY, HTTPS_PROXY, HTTP_PROXY or NO_PROXY is not valid. "
-            "Write a proxy like http://host:3128 or socks5://host:1080."
-        ) from None
+        raise InputError(_NOT_VALID) from None
 
 
 def proxy_for(url: str) -> str | None:
@@ -35,4 +38,9 @@ def proxy_for(url: str) -> str | None:
     proxy = proxies.get("https" if parts.scheme in ("https", "wss") else "http") or proxies.get("all")
     if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    try:
+        return parse_url(
+            proxy if "://" in proxy else f"http://{proxy}", ("http", "https", "socks5", "socks5h")
+        )
+    except InputError:
+        raise InputError(_NOT_VALID) from None
