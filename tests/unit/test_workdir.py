@@ -38,7 +38,7 @@ CREDENTIALS = {
     "old/config.toml": MARKET,
     "provider.toml": MARKET.replace('"https://node.example/KEY"', '[\n  "wss://node.example/KEY",\n]'),
     ".npmrc": "//registry/:_authToken=1",
-    "aws.ini": "[default]\naws_access_key_id = 1\naws_secret_access_key = 2\n",
+    "aws.ini": "# Work\n[default]\naws_access_key_id = 1\naws_secret_access_key = 2\n",
 }
 INNOCENT = {
     **dict.fromkeys(("id_rsa.pub", ".env.example", "example.env", "tokenizer.json", "env.py"), "x"),

@@ -30,18 +30,25 @@ _CONTENTS = re.compile(
         | \{ (?=.*"private_key":\s*"-----BEGIN)
         | \{ (?=.*"type":\s*"authorized_user") (?=.*"refresh_token")
         | \{ (?=.*"ciphertext") (?=.*"kdfparams")
-        | \[ .*^[\ \t]*(aws_secret_access_key\ *= | url\ *=\ *https?://[^/\s:]+:[^/\s]+@ | extraheader\ *=)
+        | (\#[^\n]*\s+)*+ \[[\w\ .-]+\]\r?\n .*
+          ^[\ \t]*(aws_secret_access_key\ *= | url\ *=\ *https?://[^/\s:]+:[^/\s]+@ | extraheader\ *=)
         | apiVersion:\ v1 .*^\ +client-key-data:
-        | (?=.*^rpc\ *=\s*\[?\s*["'](http|ws)) (?=.*^scheduler\ *=\ *["']0x[0-9a-fA-F]{40}) (?P<ours>)
     )""",
     re.VERBOSE | re.DOTALL | re.MULTILINE,
+)
+# Our configs and market files, whose `rpc` may hold an API key.
+_OUR_SETTINGS = (
+    re.compile(rb"""^rpc *=\s*+\[?\s*+["'](http|ws)""", re.MULTILINE),
+    re.compile(rb"""^scheduler *= *["']0x[0-9a-fA-F]{40}""", re.MULTILINE),
 )
 
 
 def is_credential(path: str, content: bytes) -> bool:
     """`path` starts with the name of the folder that is sent. `content` is empty for a large file."""
-    if found := _CONTENTS.match(content):
-        return found["ours"] is None or path.endswith(".toml")  # Our configs may have an API key in `rpc`.
+    if _CONTENTS.match(content) or (
+        path.endswith(".toml") and all(one.search(content) for one in _OUR_SETTINGS)
+    ):
+        return True
     if path.endswith("/.npmrc"):
         return b"_auth" in content or b"_password" in content
     return bool(_NAMES.search(path)) and not _MADE_TO_SHARE.search(path)

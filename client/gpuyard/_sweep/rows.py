@@ -56,7 +56,9 @@ def read_rows(path: Path, decimal: DecimalMark | None = None, *, all_rows: bool 
     if comments:
         lines = ", ".join(map(str, comments[:10])) + (" and others" if comments[10:] else "")
         log.warning(
-            "%s: lines that start with # are not jobs: %s. Quote a value that starts so.", path, lines
+            "%s: lines that start with # are not jobs: %s. If one is, put its first cell in quotes.",
+            path,
+            lines,
         )
     return rows
 
