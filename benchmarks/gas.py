@@ -20,9 +20,11 @@ from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.chain.sender import Sender
 from gpuyard_protocol.model.events import TaskSubmitted
 from gpuyard_protocol.model.gpus import parse_gpu
-from gpuyard_protocol.model.spec import Spec, encode_spec
+from gpuyard_protocol.model.spec import Spec, decode_spec, encode_spec
 from gpuyard_protocol.model.types import Ending, Order, Reason, Rules, Status, Terms, Update
 from gpuyard_protocol.settings.keys import parse_key
+from gpuyard_protocol.wire.sealed_specs import Binding, Sealed, seal_spec
+from gpuyard_protocol.wire.sealing import encryption_key
 
 SNAPSHOT = Path(__file__).with_name("gas.json")
 LARGE = 10_000
@@ -118,6 +120,9 @@ def _paid(market: _Market) -> Iterator[tuple[str, int]]:
     both_new = replace(order, data_image=_image("data3"), train_image=_image("train3"))
     yield "Paid, both images new", market.job(both_new)
 
+    for readers in (4, 8):
+        yield f"Paid and private, sealed to {readers} providers", market.job(_private(market, order, readers))
+
     # In a queue that never runs dry, each job is submitted behind another and its end starts the next.
     queue = [market.submit([_ORDER])[0] for _ in range(2)]
     tasks, gas = market.submit([_ORDER])
@@ -131,6 +136,15 @@ def _paid(market: _Market) -> Iterator[tuple[str, int]]:
     batch = [replace(_ORDER, preferred_clusters=(cluster,)) for cluster in range(20)]
     market.job(*batch)
     yield "Paid, in batches of 20", market.job(*batch)
+
+
+def _private(market: _Market, order: Order, readers: int) -> Order:
+    """A seal is random, but its length is not, and no byte of its base64 is zero."""
+    allowed = (market.provider.address, *(f"0x{str(number) * 40}" for number in range(1, readers)))
+    binding = Binding(market.reader.market, market.client.address, order.data_image, order.train_image)
+    keys = [encryption_key(market.client.account)] * (readers + 1)
+    spec = seal_spec(decode_spec(order.spec), Sealed(), keys, binding, public=False)
+    return replace(order, allowed_providers=allowed, spec=encode_spec(spec))
 
 
 def _core(market: _Market) -> Iterator[tuple[str, int]]:

@@ -12,7 +12,7 @@ from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode, Order
 from gpuyard_protocol.wire.sealing import reads_version_2
 
-# Each can read the job whether or not it runs it, and costs some 25,000 gas.
+# Each can read the job whether or not it runs it, and costs some 26,000 gas.
 _WITH_CREDENTIALS, _FEWEST = 3, 4
 
 
@@ -34,7 +34,8 @@ def allowed_providers(
     if not (need.is_sealed or in_the_way):
         return ()
     fitting = [one for one in able if one.verdict != "rejected"]
-    fitting = [one for one in fitting if one.cluster.provider not in advice.unreachable] or fitting
+    if not need.has_bucket:
+        fitting = [one for one in fitting if one.cluster.provider not in advice.unreachable] or fitting
     if need.sources.are_sealed:
         return providers_of(fitting or able)[: max(_WITH_CREDENTIALS, need.replicas)]
     if need.replicas > 1 or not fitting:

@@ -13,11 +13,17 @@ from gpuyard_protocol.model.types import Profile, Reason
 from gpuyard_protocol.wire.sealing import encryption_key
 from support.chain import PIN
 from support.exposure import chain_data, holders
+from support.files import write_files
 from support.waiting import eventually
-from support.web import serving_bytes
+from support.web import serving_folder
 from support.yard import HOLD, key_of, reaches
 
-WORDS = {"name": "merger-acme", "key": "kaggle-0123456789", "login": "wandb-9876543210", "token": "tok-5555aaaa"}
+WORDS = {
+    "name": "merger-acme",
+    "key": "kaggle-0123456789",
+    "login": "wandb-9876543210",
+    "token": "tok-5555aaaa",
+}
 
 
 def test_a_stranger_learns_nothing_of_a_default_job_and_it_is_retried_with_its_client_offline(
@@ -25,8 +31,10 @@ def test_a_stranger_learns_nothing_of_a_default_job_and_it_is_retried_with_its_c
 ):
     yard.config = start_stats(yard.processes, yard.config)
     daemons = {one.address: one for one in (yard.add_daemon(), yard.add_daemon())}
-    command = f'test "$GPUYARD_ATTEMPT" = 2 || {HOLD}; echo {WORDS["login"]} $KEY $(cat /data/*) > /output/seen'
-    with serving_bytes(b"rows") as server:
+    command = (
+        f'test "$GPUYARD_ATTEMPT" = 2 || {HOLD}; echo {WORDS["login"]} $KEY $(cat /data/*) > /output/seen'
+    )
+    with serving_folder(write_files(tmp_path / "served", {f"{WORDS['token']}/train.csv": "rows"})) as server:
         url = f"{server}/{WORDS['token']}/train.csv"
         flags = ["--name", WORDS["name"], "-e", f"KEY={WORDS['key']}", "--data", url, "--command", command]
         image = yard.engine.images["shell"]
@@ -73,7 +81,10 @@ def test_a_public_job_says_so_before_it_is_sent_and_allows_anyone(cli, chain, ca
     assert (unanswered.code, "anyone can read" in unanswered.err, chain.reader.task_count()) == (2, True, 0)
     assert cli(*flags, "--public", "--yes").code == 0
     submitted = chain.reader.submission(chain.reader.task(0))
-    assert (submitted.allowed_providers, json.loads(submitted.spec)) == ((), {"version": 1, "command": "echo hello"})
+    assert (submitted.allowed_providers, json.loads(submitted.spec)) == (
+        (),
+        {"version": 1, "command": "echo hello"},
+    )
 
 
 def list_provider(chain, url, key=encryption_key, **offer):
@@ -92,7 +103,11 @@ def test_a_provider_whose_gateway_does_not_answer_is_not_chosen(yard):
 
     daemon = yard.add_daemon(price=1000)
     list_provider(yard.chain, yard.chain.reader.profile(daemon.address).gateway_url, price=1)
-    jobs = [yard.submit("true"), yard.submit(None, image=yard.engine.push("idle")), yard.submit("true", public=True)]
+    jobs = [
+        yard.submit("true"),
+        yard.submit(None, image=yard.engine.push("idle")),
+        yard.submit("true", public=True),
+    ]
     assert [job.wait(60).provider for job in jobs] == [daemon.address] * 3
     assert {one.allowed_providers for one in yard.events(TaskSubmitted)} == {(daemon.address,)}
 
@@ -100,7 +115,16 @@ def test_a_provider_whose_gateway_does_not_answer_is_not_chosen(yard):
 def test_an_attached_client_ends_a_job_that_all_have_declined(yard, cli):
     for _ in range(2):
         yard.add_daemon(price=1000, machine={"memory": "256MB"})
-    flags = ["--image", yard.engine.images["shell"], "--memory", "1GB", "--command", "true", "--yes", "--json"]
+    flags = [
+        "--image",
+        yard.engine.images["shell"],
+        "--memory",
+        "1GB",
+        "--command",
+        "true",
+        "--yes",
+        "--json",
+    ]
     said = cli("run", "--gpu", "cpu", *flags)
     outcome = {key: said.json[key] for key in ("reason", "cause", "attempts", "cost")}
     assert outcome == {"reason": "cancelled", "cause": "too_little_memory", "attempts": 3, "cost": "0"}

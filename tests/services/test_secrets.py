@@ -1,8 +1,6 @@
 """Secrets and registry logins reach their job, and nothing else."""
 
-import base64
 import hashlib
-import json
 import secrets
 
 import bcrypt

@@ -87,7 +87,9 @@ def test_any_damage_to_a_seal_is_a_named_error(place, change, cut):
 def test_nonsense_in_or_for_a_seal_is_a_named_error(text):
     for sealed in (text, seal(text.encode(), KEYS, BINDING.to(SEALED))):
         try:
-            assert open_spec(SEALED.model_copy(update={"sealed": sealed}), READERS[0], BINDING)[1].secrets == {}
+            assert (
+                open_spec(SEALED.model_copy(update={"sealed": sealed}), READERS[0], BINDING)[1].secrets == {}
+            )
         except SealError as error:
             assert "sealed part" in str(error)
 

@@ -1,17 +1,11 @@
 """A secret's way: from a .env file, and out of the log."""
 
-import base64
-
 import pytest
-from eth_account import Account
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard import InputError
 from gpuyard._secrets import Vault, read_env_file
-from gpuyard_protocol.model.spec import Spec
-from gpuyard_protocol.model.types import MarketId
-from gpuyard_protocol.wire import sealing
 from gpuyard_provider.work.masking import masked
 from support.files import as_saved
 

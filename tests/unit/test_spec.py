@@ -47,7 +47,7 @@ def test_a_mistake_is_named(fields, words):
 
 def test_a_newer_spec_is_told_from_a_broken_one():
     with pytest.raises(NewerSpecError):
-        decode_spec(b'{"version":2,"ports":[1]}')
+        decode_spec(b'{"version":3,"ports":[1]}')
     for broken in (b'{"version":1,"ports":[1]}', b"[]", b"\xff", b"[" * 9000, b" " * (LARGEST_SPEC + 1)):
         with pytest.raises(InputError) as caught:
             decode_spec(broken)
@@ -60,7 +60,7 @@ def test_any_fields_give_a_spec_that_reads_back_or_a_named_error(fields):
         encoded = encode_spec(spec := build_spec(**fields))
     except InputError:
         return
-    assert decode_spec(encoded) == spec
+    assert dict(decode_spec(encoded)) == dict(spec) | {"version": spec.lowest_version if encoded else 1}
 
 
 @given(st.binary(max_size=8) | FIELDS.map(lambda fields: json.dumps(fields).encode()))
