@@ -10,9 +10,7 @@ from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.units import Currency, format_duration, format_size
 
 
-def show_quote(
-    job: Prepared, copies: int, currency: Currency, as_json: bool, supplies: Supplies | None = None
-) -> None:
+def show_quote(job: Prepared, copies: int, currency: Currency, as_json: bool, supplies: Supplies) -> None:
     order, spec = job.orders[0], job.need.spec
     price = max(one.terms.max_price for one in job.orders)
     facts: dict[str, object] = {
@@ -34,19 +32,14 @@ def show_quote(
             "max_cost": str(most.amount),
             "obstacle": job.obstacle,
         }
-        show_json(
-            facts
-            | {"clusters": ranking_json(job.ranking)}
-            | (inputs_json(supplies, job.need) if supplies else {})
-        )
+        show_json(facts | {"clusters": ranking_json(job.ranking)} | inputs_json(supplies, job.need))
         return
     facts |= {name: format_size(size) if size else None for name, size in sizes.items()}
     facts["sealed"] = "to you and to these providers" if facts["sealed"] else None
     facts |= {"providers": ", ".join(providers) or None, "max_price": currency.format_price(price)}
     facts |= {"time_limit": format_duration(order.terms.time_limit), "max_cost": f"{most}, plus gas"}
     report(facts, as_json)
-    if supplies:
-        show_inputs(supplies, job.need)
+    show_inputs(supplies, job.need)
     show_ranking(job.ranking, currency)
     _warn(job)
     if job.need.is_exposed:

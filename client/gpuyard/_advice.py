@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import Profile
 from gpuyard_protocol.settings.config import redact_url
+from gpuyard_protocol.settings.proxies import http_client
 from gpuyard_protocol.wire.stats import (
     ClusterPage,
     ClusterRow,
@@ -60,7 +61,7 @@ class Advice:
 class StatsService:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/")
-        self._http = httpx.Client(timeout=_PATIENCE, headers={"Accept-Encoding": "identity"})
+        self._http = http_client(timeout=_PATIENCE, headers={"Accept-Encoding": "identity"})
 
     def document(self) -> StatsDocument:
         return self._get("/v1/stats", StatsDocument)

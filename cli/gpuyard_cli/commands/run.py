@@ -6,6 +6,7 @@ from typer.core import TyperCommand
 
 from gpuyard_cli.job_flags import JobFlags
 from gpuyard_cli.options import Detach, DryRun, Json, Where, Yes, in_market, with_flags
+from gpuyard_cli.terminal import tell
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
 
@@ -75,7 +76,10 @@ def run(
                 return show_quote(prepared, 1, session.reader.currency, as_json, supplies)
             announce(prepared, request)
             agree(prepared, 1, session.reader.currency, yes)
-            job = Job(session, submit(session, [prepared], supplies)[0])
+            [number] = submit(
+                session, [prepared], supplies, lambda jobs: tell(f"Job {jobs[0]} is submitted.")
+            )
+            job = Job(session, number)
         if detach:
             return leave(session, job, prepared, as_json)
         raise typer.Exit(0 if see_through(session, job, prepared, output, as_json) else 1)
