@@ -1,6 +1,7 @@
 """How `run`, `status` and `wait` show where a job stands."""
 
 from dataclasses import asdict
+from datetime import datetime
 
 from gpuyard import Outcome
 from gpuyard_cli.terminal import Money, report
@@ -21,6 +22,10 @@ def show_outcome(
 
 def outcome_json(outcome: Outcome) -> dict[str, object]:
     return asdict(outcome) | {"cost": str(outcome.cost)}
+
+
+def local_time(timestamp: int) -> str:
+    return datetime.fromtimestamp(timestamp).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
 def headline(outcome: Outcome) -> str:

@@ -78,6 +78,6 @@ def _warn(job: Prepared) -> None:
         )
     if need.terms.resumable and not need.has_bucket:
         tell(
-            "With no bucket, a checkpoint stays on its provider. A retry elsewhere starts without it, "
-            "and you still pay for the lost attempt, as the job is resumable."
+            "A resumable job pays for a failed attempt, for the sake of its checkpoint. With no bucket that "
+            "stays on its provider, from which you can fetch it. A retry elsewhere starts without it."
         )
