@@ -19,3 +19,20 @@ def free_space(folder: Path | None) -> int | None:
 def largest_in_transit(folder: Path) -> int:
     """A fleet's folders all pass through the daemon's disk, which may be far smaller than a host's."""
     return shutil.disk_usage(folder).total // 4
+
+
+def folder_size(folder: Path) -> int | None:
+    """The bytes in its files, each once however many names it has. None if it cannot all be read."""
+    total, linked, ahead = 0, set[int](), [str(folder)]
+    try:
+        while ahead:
+            with os.scandir(ahead.pop()) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        ahead.append(entry.path)
+                    elif (facts := entry.stat(follow_symlinks=False)).st_ino not in linked:
+                        total += facts.st_size
+                        linked.update([facts.st_ino] if facts.st_nlink > 1 else [])
+    except OSError:
+        return None
+    return total
