@@ -1,22 +1,24 @@
-"""The promises that must hold when the run is over, judged from the chain and the engine."""
+"""The promises that must hold when the run is over, judged from the chain, the engine and the gateways."""
 
-import re
 from collections import Counter
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
 
 import gpuyard
 from chaos.faults import PHASES
+from chaos.jobs import Plan, mark_in
+from chaos.promises import Evidence, judge, judge_marks
 from chaos.stage import DEPOSIT, STAKE
-from gpuyard_protocol.model.events import TaskAssigned, TaskEnded, TaskSubmitted
+from gpuyard_protocol.model.events import CancelRequested, TaskAssigned, TaskEnded, TaskSubmitted
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.earnings import read_earnings
 from gpuyard_provider.provider import Provider
-from support.yard import key_of
+
+_PAID = (Reason.FINISHED, Reason.JOB_FAILED, Reason.TIME_LIMIT, Reason.CANCELLED)
 
 
-def audit(stage, faults, jobs, folder):
+def audit(stage, faults, feed, evidence):
     yield from _work(stage, faults)
-    yield from _jobs(stage, jobs, folder)
+    yield from _jobs(stage, feed, evidence)
     yield from _money(stage)
     if missed := set(PHASES) - set(faults.killed_in):
         yield f"No daemon was killed in these phases: {missed}"
@@ -36,31 +38,70 @@ def _work(stage, faults):
             yield f"The daemon of {daemon.address} met a fault: {daemon.log.partition('Traceback')[2][:2000]}"
 
 
-def _jobs(stage, jobs, folder):
+def gather_evidence(stage, folder):
+    """Asks for each job's log, result and checkpoint as its client."""
+    reader, sessions = (
+        stage.chain.reader,
+        {client.address: stage.session(client, sends=False) for client in stage.clients},
+    )
+    tasks = reader.tasks(range(reader.task_count()))
+    paid = {one.task: one.paid for one in stage.yard.events(TaskEnded)}
+
+    def fetched(job, name, **options):
+        try:
+            return {
+                path.name: path.read_text()
+                for path in job.fetch(folder / f"{job.id}-{name}", **options).iterdir()
+            }
+        except gpuyard.Error as error:
+            return str(error)
+
+    def evidence_of(first):
+        session, attempts = sessions[first.client], [task for task in tasks if task.job == first.job]
+        job, reason = gpuyard.Job(session, first.job), attempts[-1].reason and attempts[-1].reason.label
+        try:
+            log = list(job.logs())
+        except gpuyard.Error as error:
+            log = [str(error)]
+        checkpoint = None if reason == "finished" else fetched(job, "checkpoint", checkpoint=True)
+        plan, pay = (
+            Plan.of(mark_in(session.spec(first).command)),
+            [paid.get(one.index, 0) for one in attempts],
+        )
+        return Evidence(first.job, plan, reason, pay, log, fetched(job, "result"), checkpoint)
+
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(evidence_of, [task for task in tasks if task.index == task.job]))
+
+
+def _jobs(stage, feed, evidence):
+    yield from judge_marks([one.plan.mark for one in evidence], feed.submitted)
+    for one in evidence:
+        yield from judge(one)
+    plain = {client.address for client in stage.plain_clients}
     submitted = stage.yard.events(TaskSubmitted)
-    marks = {one.task: int(re.search(rb"echo (\d+)", one.spec)[1]) for one in submitted}
-    if sorted(marks.values()) != list(range(jobs)):
-        yield f"The chain has {len(marks)} jobs, and {jobs} were submitted."
-    for client in stage.clients:
-        where = {"rpc": stage.chain.rpc, "scheduler": stage.chain.scheduler, "private_key": key_of(client)}
-        with closing(gpuyard.connect(**where)) as market:
-            for job in (market.job(one.task) for one in submitted if one.client == client.address):
-                if (outcome := job.status()).status != "finished":
-                    yield f"A job is lost: {outcome}"
-                elif (got := (job.fetch(folder / str(job.id)) / "mark").read_text()) != f"{marks[job.id]}\n":
-                    yield f"Job {job.id} has the result {got!r}, and should have {marks[job.id]} once."
+    if in_clear := [one.task for one in submitted if one.client not in plain and b"/output/mark" in one.spec]:
+        yield f"These private jobs have their command on the chain: {in_clear}"
+    if not feed.kills:
+        yield "No command was killed around its broadcast."
+    if not any(one.has_run and one.reason != "finished" for one in evidence):
+        yield "No job had started and was left unfinished."
 
 
 def _money(stage):
     reader, assigned = stage.chain.reader, {one.task: one for one in stage.yard.events(TaskAssigned)}
     tasks, owed = reader.tasks(range(reader.task_count())), Counter()
+    cancels = reader.logs(range(reader.first_block(), reader.node.block().number + 1), [CancelRequested])
+    cancelled_at = {log.event.task: reader.node.block(log.block_number).timestamp for log in cancels}
     for ended in stage.yard.events(TaskEnded):
         task = tasks[ended.task]
         if task.reason in (Reason.NO_SHOW, Reason.LOST):
             yield f"Task {task.index} cost its provider a penalty: {task.reason.label}."
-        if task.reason is Reason.FINISHED:
-            pay = assigned[task.index].price * (ended.time - assigned[task.index].time)
-            owed.update({task.provider: pay, task.client: -pay})
+        if task.reason in _PAID and task.index in assigned:
+            began, until = assigned[task.index], cancelled_at.get(task.index, ended.time)
+            pay = began.price * min(until - began.time, task.terms.time_limit)
+            if ended.paid or task.reason is not Reason.CANCELLED:  # A cancel before the start costs nothing.
+                owed.update({task.provider: pay, task.client: -pay})
     owed.update({client.address: DEPOSIT for client in stage.clients})
     for account, amount in owed.items():
         if reader.balance(account) != amount:

@@ -72,13 +72,14 @@ class Faults:
     def reorg(self, depth=None, never_again=None):
         """Mines the undone transactions again, in another order. The daemons' are left out at times."""
         miner, depth = self._stage.miner, depth or self._random.randint(1, DEEPEST_REORG)
-        undone = [one for one in miner.reorg(depth) if one[0] != never_again]
         self.counts[f"reorgs of {depth}"] += 1
-        if self._random.random() < 0.5:
-            clients = {client.address.lower() for client in self._stage.clients}
-            undone = [one for one in undone if one[0] in clients]
-        order = {sender: self._random.random() for sender, _ in undone}
-        miner.offer(sorted(undone, key=lambda one: order[one[0]]))
+        with miner.lock, miner.reorging:
+            undone = [one for one in miner.reorg(depth) if one[0] != never_again]
+            if self._random.random() < 0.5:
+                clients = {client.address.lower() for client in self._stage.clients}
+                undone = [one for one in undone if one[0] in clients]
+            order = {sender: self._random.random() for sender, _ in undone}
+            miner.offer(sorted(undone, key=lambda one: order[one[0]]))
 
     def reorg_running_job(self):
         """A job that would run for ever starts, and then was never submitted."""

@@ -11,6 +11,8 @@ BLOCK_SECONDS = 0.5
 class Miner:
     def __init__(self, node):
         self.lock = threading.RLock()
+        # Held until the undone transactions are offered again, so that no client takes one's nonce meanwhile.
+        self.reorging = threading.RLock()
         self._node = node
         node.rpc.request("evm_setAutomine", False)
 

@@ -1,16 +1,15 @@
 """Feeds jobs and faults to the stage, lets it settle, and audits it."""
 
-import random
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-from chaos.audit import audit
+from chaos.audit import audit, gather_evidence
+from chaos.clients import Feed
 from chaos.faults import PHASES, Faults
-from chaos.stage import CLUSTERS, Stage
-from gpuyard_protocol.errors import Error
+from chaos.stage import Stage
 from gpuyard_protocol.model.events import TaskEnded
 
 _LONGEST_TRYING = _SETTLING_SECONDS = 420
@@ -39,14 +38,23 @@ def run_chaos(folder, jobs, seed):
         for proxy_hook in stage.flakiness:
             proxy_hook.calm = True
         _settle(stage, feed)
-        violations = list(audit(stage, faults, feed.submitted, folder / "results"))
+        settled_at = time.monotonic()
+        evidence = gather_evidence(stage, folder / "results")
+        violations = list(audit(stage, faults, feed, evidence))
+        audited_at = time.monotonic()
         endings = Counter(
             f"{one.ending.reason.label} {one.ending.cause or ''}".strip()
             for one in stage.yard.events(TaskEnded)
         )
     figures = {
         "seconds": round(time.monotonic() - began),
+        "seconds of those for the audit": round(audited_at - settled_at),
         "jobs": feed.submitted,
+        "jobs submitted through": feed.routes,
+        "commands killed and run again": feed.kills,
+        "log lines judged": sum(len(one.log) for one in evidence),
+        "checkpoints fetched": Counter(one.reason for one in evidence if isinstance(one.checkpoint, dict)),
+        "stopped before they had started": sum(not one.has_run for one in evidence),
         "tasks": endings,
         "containers started": stage.starts.total(),
         "faults": dict(sorted(faults.counts.items())),
@@ -55,37 +63,6 @@ def run_chaos(folder, jobs, seed):
         "spoilt requests": sum((one.counts for one in stage.flakiness), Counter()),
     }
     return figures, violations
-
-
-class Feed:
-    """Keeps the clusters about full, with a queue now and then, until each fault has had its effect."""
-
-    def __init__(self, stage, jobs, seed):
-        self.jobs, self.is_enough = jobs, False
-        self.submitted, self.sent = 0, []
-        self._stage, self._random = stage, random.Random(seed)
-
-    def run(self):
-        while self.submitted < self.jobs or not self.is_enough:
-            time.sleep(0.5)
-            if sum(cluster.available for cluster in self._stage.chain.reader.all_clusters()) > 2:
-                self._submit(self._random.choice([1, 2, 3, 4, 3 * CLUSTERS]))
-            self.push()
-
-    def push(self):
-        """Whether all recent submits are mined. One that a reorg undid is sent again."""
-        with suppress(Error):
-            return None not in [client.poll(pending) for client, pending in self.sent[-6:]]
-
-    def _submit(self, count):
-        stage, orders = self._stage, []
-        for mark in range(self.submitted, self.submitted + min(count, max(self.jobs - self.submitted, 1))):
-            seconds = self._random.choice([0, 0, 0.5, 1, 2] * 6 + [12])
-            data = self._random.choice([None, "sleep 0.3"])
-            orders.append(stage.order(f"echo {mark} >> /output/mark; sleep {seconds}", data))
-        client = self._random.choice(stage.clients)
-        self.sent.append((client, client.send(stage.chain.calls.submit(orders))))
-        self.submitted += len(orders)
 
 
 def _settle(stage, feed):

@@ -10,6 +10,7 @@ from docker.errors import DockerException
 
 from chaos.flaky_rpc import Flakiness
 from chaos.miner import BLOCK_SECONDS, Miner
+from gpuyard._session import Session
 from gpuyard_devnet.images import publish_shell_image
 from gpuyard_devnet.market import start_stats
 from gpuyard_devnet.node import start_node
@@ -20,6 +21,7 @@ from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.gpus import parse_gpu
 from gpuyard_protocol.model.spec import Spec, encode_spec
 from gpuyard_protocol.model.types import Order, Terms
+from gpuyard_protocol.settings.config import Config
 from support.chain import Chain
 from support.rpc_proxy import RpcProxy
 from support.yard import Engine, Yard
@@ -31,6 +33,7 @@ TERMS = Terms(max_price=2_000_003, time_limit=3600, retries=7, heartbeat=10)
 
 class Stage:
     def __init__(self, stack, folder, seed):
+        self._stack = stack
         self.processes = Processes(folder)
         stack.callback(self.processes.stop_all)
         self.engine = PrivateEngine(self.processes, folder)
@@ -49,10 +52,9 @@ class Stage:
             "min_heartbeat": 10,
         }
         self.chain = chain = stack.enter_context(closing(Chain(rpc, **rules)))
-        self.clients, self.spare_clients = (
-            [chain.client, chain.sender()],
-            [chain.sender() for _ in range(100)],
-        )
+        self.clients = [chain.sender() for _ in range(4)]
+        *self.plain_clients, self.sdk_client, self.command_client = self.clients
+        self.spare_clients = [chain.sender() for _ in range(100)]
         for client in self.clients:
             chain.funds(client).deposit(DEPOSIT)
 
@@ -76,6 +78,7 @@ class Stage:
         self.flakiness = [Flakiness(chain.node, seed + number) for number in range(len(proxies))]
         for proxy, hook in zip(proxies, self.flakiness, strict=True):
             proxy.hook = hook
+        self.steady = stack.enter_context(RpcProxy(rpc, lambda *_: self._between_reorgs))
 
         self._starts, self._over = {}, threading.Event()
         for chore, pause in (
@@ -84,6 +87,9 @@ class Stage:
             (self._watch_engine, 0.05),
         ):
             threading.Thread(target=self._repeat, args=(chore, pause), daemon=True).start()
+        stack.callback(
+            self._kill_daemons
+        )  # With no more blocks, each would wait in vain to pause its clusters.
         stack.callback(time.sleep, 1.5)
         stack.callback(self._over.set)
 
@@ -96,12 +102,28 @@ class Stage:
         """But for those that a killed Docker has lost the means to remove, however often it is asked."""
         return [one for one in self.yard.containers() if one["State"] not in ("dead", "removing")]
 
-    def order(self, command, data_command=None):
-        spec = encode_spec(Spec(command=command, data_command=data_command))
-        return Order(self.image if data_command else "", self.image, parse_gpu("cpu")[0], TERMS, spec=spec)
+    def session(self, client, *, sends=True):
+        config = Config(rpc=self.steady.url if sends else self.chain.rpc, scheduler=self.chain.scheduler)
+        return self._stack.enter_context(closing(Session(config, lambda: client.account)))
+
+    def order(self, command, data_command=None, time_limit=TERMS.time_limit):
+        spec, terms = (
+            encode_spec(Spec(command=command, data_command=data_command)),
+            replace(TERMS, time_limit=time_limit),
+        )
+        return Order(self.image if data_command else "", self.image, parse_gpu("cpu")[0], terms, spec=spec)
 
     def submission(self, command):
         return replace(self.chain.calls.submit([self.order(command)]), value=TERMS.escrow)
+
+    def _between_reorgs(self, forward):
+        with self.miner.reorging:
+            return forward()
+
+    def _kill_daemons(self):
+        for daemon in self.daemons:
+            if daemon.is_running:
+                daemon.kill()
 
     def _repeat(self, chore, pause):
         while not self._over.wait(pause):
