@@ -4,7 +4,7 @@ gpu: any
 image: pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime
 workdir: .
 data: ../../devnet/gpuyard_devnet/demo_images/digits.csv.gz
-command: python -u train.py
+command: python train.py
 env: {EPOCHS: 30, LR: 3e-3}
 framework: pytorch
 time_limit: 1h
