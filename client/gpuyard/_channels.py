@@ -15,6 +15,10 @@ BUCKET_BINDING = b"bucket"
 Opener = Callable[[], Channel]
 
 
+class NoChannelError(GatewayError):
+    """The provider has no gateway, and the job no bucket."""
+
+
 def check_client(session: Session, task: Task) -> None:
     if task.client != session.account.address:
         raise GatewayError(f"Job {task.job} is open only to the account that submitted it, {task.client}.")
@@ -31,5 +35,7 @@ def channels_of(session: Session, task: Task) -> list[Opener]:
         folder = parse_bucket_path(unseal(sealed, session.account, BUCKET_BINDING).decode())
         openers.append(lambda: BucketChannel(session.s3, folder, task.attempt))
     if not openers:
-        raise GatewayError(f"The provider {task.provider} has no gateway, so it serves no log and no result.")
+        raise NoChannelError(
+            f"The provider {task.provider} has no gateway, so it serves no log and no result."
+        )
     return openers

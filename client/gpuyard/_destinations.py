@@ -32,23 +32,25 @@ def new_folder(wanted: Path) -> Path:
     return folder
 
 
-def check_destination(folder: Path, archive: Path, digest: str) -> int:
-    """Returns how many names at the folder's top are not the archive's. Raises if it is another result's."""
-    if not (names := names_in(folder)):
-        return 0
-    if any(_mark(folder, name).exists() and _mark(folder, name).read_text() != digest for name in names):
-        raise ResultError(f"{folder} holds another result or checkpoint. Fetch into another folder.")
+def claim_destination(folder: Path, archive: Path, digest: str) -> int:
+    """Returns how many names at the folder's top are not the archive's. Raises if it is another result's.
+
+    A folder that a result has to itself gets a mark, which is kept outside it: the digest, and the hash of
+    one of its names. The mark lapses when that name has gone.
+    """
+    names, mark = names_in(folder), state_folder() / "fetched" / _hashed(folder.resolve())
+    with suppress(OSError):
+        owner, witness = mark.read_text().partition(" ")[::2]
+        if owner != digest and witness in map(_hashed, names):
+            raise ResultError(f"{folder} holds another result or checkpoint. Fetch into another folder.")
     with reading(archive) as (_, members):
-        return len(names - {top for member in members for top in by_name(member.name)[:1]})
+        tops = {top for member in members for top in by_name(member.name)[:1]}
+    if tops and not names:
+        with suppress(OSError):  # A fetch needs no home that it can write to.
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.write_text(f"{digest} {_hashed(min(tops))}")
+    return len(names - tops)
 
 
-def note_destination(folder: Path, digest: str) -> None:
-    """Outside the folder, which holds the result alone. The mark lapses when the file that it names goes."""
-    with suppress(OSError):  # A fetch needs no home that it can write to.
-        if names := names_in(folder):
-            (mark := _mark(folder, min(names))).parent.mkdir(parents=True, exist_ok=True)
-            mark.write_text(digest)
-
-
-def _mark(folder: Path, name: str) -> Path:
-    return state_folder() / "fetched" / hashlib.sha256(os.fsencode(folder.resolve() / name)).hexdigest()
+def _hashed(name: Path | str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()

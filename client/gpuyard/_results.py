@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard._channel import DownError, Kind, NothingThereError
-from gpuyard._channels import Opener, channels_of, check_client
-from gpuyard._destinations import PART_PREFIX, check_destination, note_destination
+from gpuyard._channels import NoChannelError, Opener, channels_of, check_client
+from gpuyard._destinations import PART_PREFIX, claim_destination
 from gpuyard._progress import Progress
 from gpuyard._session import Session
 from gpuyard_protocol.errors import Error, GatewayError, ResultError
@@ -70,7 +70,7 @@ def fetch_checkpoint(session: Session, tasks: Sequence[Task], folder: Path) -> F
     for task in filter(_may_have_run, reversed(tasks)):
         try:
             fetched = _fetch(session, task, "checkpoint", None, folder)
-        except NothingThereError:
+        except (NothingThereError, NoChannelError):
             continue
         except GatewayError as error:
             failures.append((task, error))
@@ -100,10 +100,8 @@ def _fetch(session: Session, task: Task, kind: Kind, digest: str | None, folder:
         folder.mkdir(parents=True, exist_ok=True)
         found = _download_from_any(channels, kind, digest, part, session.progress)
         try:
-            others = check_destination(folder, part, found)
+            others = claim_destination(folder, part, found)
             unpack(part, folder)
-            if not others:
-                note_destination(folder, found)
         finally:
             part.unlink()
     except OSError as error:

@@ -1,6 +1,7 @@
 """Which attempt a fetch takes, and what it will not take from a gateway."""
 
 import hashlib
+import shutil
 from contextlib import closing
 from unittest.mock import Mock
 
@@ -83,6 +84,8 @@ def test_job_0_of_another_market_is_not_merged_into_the_first(attempts, tmp_path
     assert [path.name for path in (tmp_path / "job-0").iterdir()] == ["work"]
     (tmp_path / "job-0/work").rename(tmp_path / "job-0/notes")
     assert fetch(other).others == 1
+    shutil.rmtree(tmp_path / "job-0")
+    assert [fetch(tar_of(entry("a"), entry("work"))).others for _ in range(2)] == [0, 0]
 
 
 @pytest.mark.parametrize(
