@@ -22,6 +22,7 @@ from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.images import Image, parse_image
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.settings.proxies import http_client
 from gpuyard_protocol.wire import archive
 from gpuyard_protocol.wire.bucket import URL_SECONDS, ListedFile
 from gpuyard_protocol.wire.registry import RegistryDownError, Repository
@@ -96,7 +97,7 @@ class Supplies:
 
     @cached_property
     def _http(self) -> httpx.Client:
-        return httpx.Client(timeout=20, headers={"Accept-Encoding": "identity"})
+        return http_client(timeout=20, headers={"Accept-Encoding": "identity"})
 
     def _check_bucket(self, place: BucketPath | None) -> None:
         if place and place.bucket not in self._checked:

@@ -4,9 +4,14 @@ import csv
 import json
 import signal
 from collections import Counter
+from contextlib import ExitStack, closing
 
 import pytest
 
+from gpuyard._supplies import Supplies
+from gpuyard._sweep.launch import Launch
+from gpuyard._sweep.rows import Row
+from gpuyard._sweep.sweep import Sweep
 from gpuyard_protocol.model.events import TaskSubmitted
 from support.commands import start_command
 from support.files import write_files
@@ -94,6 +99,23 @@ def test_a_sweep_is_shown_fetched_and_cancelled_by_its_name(yard, cli, tmp_path)
         assert "was cancelled" in running.communicate(timeout=60)[1]
     reasons = [one["reason"] for one in cli("status", "tune", "--json").json["rows"]]
     assert reasons == ["finished", "finished", "cancelled", "cancelled"]
+
+
+def test_later_rows_may_go_to_a_new_provider_unless_it_would_read_secrets(yard, tmp_path):
+    first, session = yard.add_daemon(), yard.market._session
+    request = {"gpu": "cpu", "image": yard.engine.images["shell"], "command": "true"}
+    with ExitStack() as stack:
+        launches = []
+        for name, more in (("plain", {}), ("secret", {"secrets": {"KEY": "hush"}})):
+            sweep = stack.enter_context(closing(Sweep(session, name, create=True)))
+            supplies = stack.enter_context(closing(Supplies(session)))
+            launches.append(Launch(session, sweep, supplies, request | more, [Row(2, {"A": "1"})], tmp_path))
+            launches[-1].begin()
+        second = yard.add_daemon()
+        for launch in launches:
+            launch.submit(1)
+    allowed = [set(one.allowed_providers) for one in yard.events(TaskSubmitted)]
+    assert allowed == [{first.address, second.address}, {first.address}]
 
 
 @pytest.mark.long

@@ -73,7 +73,6 @@ class Sweep:
             return
         # Once a later transaction of this key is mined, that batch has been mined, or never can be.
         last = session.sender.transact(Call(session.account.address)).block_number
-        session.node.block(last)  # A node that lags would answer with no logs, and no error.
         for found in session.reader.logs(range(since, last + 1), [TaskSubmitted]):
             event = found.event
             if isinstance(event, TaskSubmitted) and event.client == session.account.address:
