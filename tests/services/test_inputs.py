@@ -1,10 +1,10 @@
 """A job's code, data and image, on their way from the client to a provider's gateway."""
 
+import gzip
 import os
 import threading
 from contextlib import closing
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
@@ -28,10 +28,23 @@ command: |
 """
 
 
+class Download(BaseHTTPRequestHandler):
+    """Names its one file in a header, and compresses it unasked."""
+
+    def do_GET(self):
+        body = gzip.compress(b"1,2\n")
+        self.send_response(200 if self.path == "/files/41/download" else 404)
+        self.send_header("Content-Disposition", 'attachment; filename="rows.csv"')
+        self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", '"1"')
+        self.end_headers()
+        self.wfile.write(body)
+
+
 @pytest.fixture
-def web(tmp_path):
-    served = write_files(tmp_path / "served", {"rows.csv": "1,2\n"})
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)) as server:
+def web():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Download) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -80,7 +93,8 @@ def test_a_mistyped_image_fails_before_any_money_moves(chain, shared_engine, cli
 def test_data_from_a_url_is_downloaded_once_and_only_from_an_open_network(yard, web):
     opened = yard.add_daemon()
     logs = [
-        list(yard.submit("cat /data/rows.csv", data=f"{web}/rows.csv").logs(follow=True)) for _ in range(2)
+        list(yard.submit("cat /data/rows.csv", data=f"{web}/files/41/download").logs(follow=True))
+        for _ in range(2)
     ]
     assert all("1,2" in log for log in logs)
     assert ["gpuyard: downloading the data" in log for log in logs] == [True, False]
