@@ -4,6 +4,7 @@ import httpx
 from eth_account.signers.local import LocalAccount
 
 from gpuyard_protocol.model.types import MarketId
+from gpuyard_protocol.settings.proxies import http_client
 from gpuyard_protocol.wire.reports import SIGNATURE_HEADER
 from gpuyard_protocol.wire.signing import Purpose, sign_body
 
@@ -12,7 +13,7 @@ class Courier:
     def __init__(self, account: LocalAccount, market: MarketId, timeout: float) -> None:
         self._account = account
         self._market = market
-        self._http = httpx.Client(timeout=timeout)
+        self._http = http_client(timeout=timeout)
 
     def post(self, service: str, path: str, purpose: Purpose, body: bytes) -> httpx.Response:
         """The answer's body is never read, as a service could send one without end."""

@@ -15,6 +15,7 @@ from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.units import parse_size
 from gpuyard_protocol.settings.config import redact_url
+from gpuyard_protocol.settings.proxies import http_client
 from gpuyard_provider.config import ProviderConfig, ProviderFiles, provider_files
 from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.host import checks
@@ -124,7 +125,8 @@ def _check_node(url: str, scheduler: str) -> str:
 
 def _check_stats(url: str) -> str:
     try:
-        httpx.get(f"{url.rstrip('/')}/healthz", timeout=10).raise_for_status()
+        with http_client(timeout=10) as http:
+            http.get(f"{url.rstrip('/')}/healthz").raise_for_status()
     except httpx.HTTPError:
         raise Error(
             f"{redact_url(url)} is down. Jobs run without it. If it is gone, remove it from `stats`."

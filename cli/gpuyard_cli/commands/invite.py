@@ -42,8 +42,10 @@ def invite(
             confirm(f"This gives {member} a balance of {balance}, and {for_gas} for gas.{warning}", yes)
         if members:
             members.admit(member)
-        if for_gas.amount:
-            sender.transact(Call(member, value=for_gas.amount))
-        if balance.amount:
-            session.funds.deposit(balance.amount, member)
+        with sender.intent(f"invite {reader.market.scheduler} {member} {fund} {gas}".encode()) as intent:
+            if for_gas.amount:
+                step = intent.step("gas")
+                sender.once(step, lambda: sender.transact(Call(member, value=for_gas.amount), step=step))
+            if balance.amount:
+                session.funds.deposit(balance.amount, member)
     report({"member": member, "funded": balance, "gas": for_gas}, as_json)
