@@ -13,6 +13,7 @@ from docker.errors import APIError, NotFound
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire.archive import relay
+from gpuyard_provider.host.disks import folder_size
 from gpuyard_provider.runs import Phase, RunError
 from gpuyard_provider.runtime.docker_client import CHUNK, DockerClient, streamed
 from gpuyard_provider.runtime.docker_images import DockerImages
@@ -210,9 +211,13 @@ class DockerRuntime:
         with self._engine() as api:
             found = api.df()
         sizes = [(one["Names"][0], one.get("SizeRw")) for one in found.get("Containers") or []]
-        sizes += [
-            (one["Name"], (one.get("UsageData") or {}).get("Size")) for one in found.get("Volumes") or []
-        ]
+        for volume in found.get("Volumes") or []:
+            size = (volume.get("UsageData") or {}).get("Size")
+            if size and self._engine.podman_version and self._ours.fullmatch(volume["Name"]):
+                # Podman counts a file again for each of its hard links.
+                with self._engine() as api, suppress(NotFound):
+                    size = folder_size(Path(api.inspect_volume(volume["Name"])["Mountpoint"])) or size
+            sizes.append((volume["Name"], size))
         use: Counter[str] = Counter()
         for name, size in sizes:
             if ours := self._ours.fullmatch(name):
