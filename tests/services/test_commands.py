@@ -1,6 +1,5 @@
 """What people put in job files, through the market and with bash in a plain `docker run`."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -81,7 +80,7 @@ CASES = SAME + [case for case, *_ in DIFFERENT]
 
 def files_in(folder):
     return {
-        str(path.relative_to(folder)): os.readlink(path) if path.is_symlink() else path.read_bytes()
+        str(path.relative_to(folder)): path.readlink() if path.is_symlink() else path.read_bytes()
         for path in folder.rglob("*")
         if path.is_symlink() or path.is_file()
     }

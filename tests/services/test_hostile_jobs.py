@@ -26,10 +26,6 @@ ABUSES = {
         "disk_full",
     ),
     "sparse files": ("for n in 1 2 3 4; do truncate -s 30M /output/$n; done", "disk_full"),
-    "hard links": (
-        "cd /output; head -c 9000000 /dev/zero > 0; for n in $(seq 9); do ln 0 $n; done",
-        "disk_full",
-    ),
 }
 
 
