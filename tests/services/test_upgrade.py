@@ -50,11 +50,16 @@ def yard(released, chain, shared_engine, tmp_path, monkeypatch):
     """On a market that the release deployed."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TOKEN", SECRET)
-    env = commands.settings(chain.rpc, "", key_of(chain.deployer))
+    env = commands.settings(chain.rpc, "", key_of(chain.deployer)) | old_home(tmp_path)
     use_market(chain, released.run("deploy", "--yes", "--json", env=env).json["scheduler"])
     yard = Yard(chain, shared_engine, tmp_path / "yard")
     yield yard
     yard.close()
+
+
+def old_home(tmp_path):
+    """The release refuses records that today's code has opened, as the fixtures do."""
+    return {"GPUYARD_HOME": str(tmp_path / "old home")}
 
 
 def run_flags(yard, name, command):
@@ -90,7 +95,7 @@ def tasks_in_stats(yard):
 
 def leave_work_behind(released, yard, tmp_path):
     """Job 0 has finished, 1 runs, 2 and 3 are half a sweep of which 3 runs, and 4 waits for its files."""
-    env, reader = yard.client_env, yard.chain.reader
+    env, reader = yard.client_env | old_home(tmp_path), yard.chain.reader
     sweep = SWEEP.format(image=yard.engine.images["shell"], hold=HOLD)
     write_files(tmp_path, {"job.yaml": sweep, "params.csv": PARAMS, "code/base": "7", "own/note": "stashed"})
     released.run("wallet", "deposit", "1", "--yes", env=env)
@@ -133,6 +138,7 @@ def test_a_market_in_mid_work_is_carried_on_with_nothing_lost(released, yard, cl
     eventually(lambda: in_containers(yard, ["test", "-e", "/said"]))
     start_stats(yard.processes, yard.config)
     daemon.start()
+    monkeypatch.setenv("GPUYARD_HOME", old_home(tmp_path)["GPUYARD_HOME"])
 
     names = ["finished", "running", "tune", "tune", "queued"]
     assert [one["name"] for one in cli("jobs", "--json").json] == names[::-1]
@@ -193,7 +199,7 @@ def test_old_and_new_programs_share_a_market(released, yard, cli, tmp_path):
     # The old client can unpack no link, and must still get the files.
     command = f'echo "it is $TOKEN"; {PROOF}; cp note /output; cd /output; ln -s note latest; ln note twin'
     flags = [*run_flags(yard, "old", command), "--secret", "TOKEN", "--workdir", "code", "--output", "old"]
-    said = released.run("run", *flags, "--provider", new.address, env=yard.client_env)
+    said = released.run("run", *flags, "--provider", new.address, env=yard.client_env | old_home(tmp_path))
     assert f"it is {'*' * len(SECRET)}" in said.out.splitlines()
     assert has_proof(tmp_path / "old")
     assert [(tmp_path / "old" / name).read_text() for name in ("note", "twin")] == ["sent", "sent"]
