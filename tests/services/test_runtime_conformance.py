@@ -1,6 +1,7 @@
 """What every runtime must do, tried on each real engine."""
 
 import io
+import json
 import os
 import secrets
 import shutil
@@ -9,6 +10,7 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from unittest.mock import Mock
@@ -17,9 +19,12 @@ import psutil
 import pytest
 
 from gpuyard_devnet.layers import ENVIRONMENT, bash_layer, layer
+from gpuyard_devnet.private_engine import PrivateEngine
+from gpuyard_devnet.processes import Processes
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.wire.archive import Writer
+from gpuyard_provider.background import in_background
 from gpuyard_provider.config import FleetConfig, JobsConfig, MachineConfig
 from gpuyard_provider.kube.api import Api
 from gpuyard_provider.kube.nodes import Nodes
@@ -34,6 +39,7 @@ from gpuyard_provider.work.verdicts import judge
 from support.engine_proxy import CLOSING_HEAD, END, HEAD, EngineProxy, log_frame
 from support.podman import PROXY_PASSWORD
 from support.waiting import eventually
+from support.yard import HOLD
 
 MB = 2**20
 RUN, LIMITS = "7-00ff", Limits(cpus=0.5, memory=64 * MB, disk=32 * MB, processes=50)
@@ -111,6 +117,36 @@ def test_a_container_runs_once_and_gives_its_output_and_exit_code(runtime, start
     runtime.start(RUN, Phase.TRAIN)
     assert b"".join(runtime.output(RUN, Phase.TRAIN)) == b"out\nerr\n"
     assert (runtime.exists(RUN, Phase.TRAIN), runtime.exists(RUN, Phase.DATA)) == (True, False)
+
+
+@pytest.mark.long
+def test_a_container_that_outlives_its_engine_has_each_line_once(shared_engine, tmp_path):
+    engine = PrivateEngine(processes := Processes(tmp_path), tmp_path)
+    try:
+        jobs = JobsConfig(engine=engine.start(), network="none")
+        config = tmp_path / "engine/daemon.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"live-restore": True}))
+        processes.stop("dockerd")
+        engine.start_dockerd()
+        runtime, image = open_runtime(jobs, "own"), parse_image(shared_engine.images["shell"])
+        list(runtime.images.pull(image))
+        command = f"seq 3; printf 'half a line'; {HOLD}; echo; seq 4 30"
+        runtime.create(Step(RUN, Phase.TRAIN, image, command, {}, Grant(), LIMITS))
+        runtime.start(RUN, Phase.TRAIN)
+        (files := RunFiles.of(tmp_path, RUN)).folder.mkdir(parents=True)
+        shop, brief = Mock(state=tmp_path, runtime=runtime, jobs=jobs), Mock(**{"sealed.secrets": {}})
+        copy = partial(copy_output, shop, Mock(key=RUN, phase=Phase.TRAIN, log_offset=0), brief)
+        copying = in_background(copy, "copy")
+        eventually(lambda: b"half a line" in files.log_tail(100))
+        processes.stop("dockerd")
+        assert isinstance(copying.exception(60), EngineError)
+        engine.start_dockerd()
+        copying = in_background(copy, "copy")
+        runtime.execute(RUN, Phase.TRAIN, ["touch", "/go"])
+        copying.result(60)
+    finally:
+        engine.stop()
+    assert files.log.read_text().split("\n") == ["1", "2", "3", "half a line", *map(str, range(4, 31)), ""]
 
 
 @pytest.mark.parametrize("kind", ["podman"], indirect=True)
