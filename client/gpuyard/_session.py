@@ -75,7 +75,7 @@ class Session:
         if (key := (task.job, task.client)) not in self._specs:
             spec = self.public_spec(task)
             with suppress(InputError):  # No key, or the seal is not for it.
-                if spec.sealed and spec.version > 1 and task.client == self.account.address:
+                if spec.sealed and task.client == self.account.address:
                     spec = self._opened(spec, task)
             self._specs[key] = spec
         return self._specs[key]
@@ -92,6 +92,8 @@ class Session:
         return self._opened(decode_spec(order.spec), order)
 
     def _opened(self, spec: Spec, job: Task | Order) -> Spec:
+        if spec.version == 1:  # Its seal is for its providers alone, and holds none of its fields.
+            return spec
         binding = Binding(self.reader.market, self.account.address, job.data_image, job.train_image)
         return open_spec(spec, self.account, binding)[0]
 
