@@ -93,7 +93,7 @@ def tasks_in_stats(yard):
     return {one["task"]: one for one in httpx.get(f"{yard.config.stats}/v1/tasks").json()["tasks"]}
 
 
-def leave_work_behind(released, yard, tmp_path):
+def leave_work_behind(released, yard, bucket, tmp_path):
     """Job 0 has finished, 1 runs, 2 and 3 are half a sweep of which 3 runs, and 4 waits for its files."""
     env, reader = yard.client_env | old_home(tmp_path), yard.chain.reader
     sweep = SWEEP.format(image=yard.engine.images["shell"], hold=HOLD)
@@ -101,7 +101,8 @@ def leave_work_behind(released, yard, tmp_path):
     released.run("wallet", "deposit", "1", "--yes", env=env)
     released.run("run", *run_flags(yard, "finished", "echo done | tee /output/said"), "--detach", env=env)
     reaches(yard.market.job(0), "finished")
-    released.run("run", *run_flags(yard, "running", RUNNING), "--secret", "TOKEN", "--detach", env=env)
+    sealed = ["--secret", "TOKEN", "--bucket", f"s3://{bucket}"]
+    released.run("run", *run_flags(yard, "running", RUNNING), *sealed, "--detach", env=env)
     with released.start("sweep", "job.yaml", "params.csv", "--yes", "--max-parallel", 1, env=env) as sweeping:
         eventually(lambda: (tmp_path / "sweep-tune/row-001").exists() and reader.task_count() == 4)
         reaches(yard.market.job(3), "training")
@@ -116,11 +117,13 @@ def leave_work_behind(released, yard, tmp_path):
     eventually(lambda: "before err 3000" in released.run("logs", 1, env=env).out)
 
 
-def test_a_market_in_mid_work_is_carried_on_with_nothing_lost(released, yard, cli, tmp_path, monkeypatch):
+def test_a_market_in_mid_work_is_carried_on_with_nothing_lost(
+    released, yard, cli, bucket, tmp_path, monkeypatch
+):
     chain, reader = yard.chain, yard.chain.reader
     released.start_stats(yard)
     daemon = released.add_daemon(yard, clusters=2, price=PRICE)
-    leave_work_behind(released, yard, tmp_path)
+    leave_work_behind(released, yard, bucket, tmp_path)
     counted = eventually(
         lambda: len(found := tasks_in_stats(yard)) == 5 and found[2]["phaseSeconds"] and found
     )
@@ -186,7 +189,11 @@ def test_a_market_in_mid_work_is_carried_on_with_nothing_lost(released, yard, cl
     assert int(cli("wallet", "withdraw", "--json").json["withdrawn"]) == COIN - sum(pay.values())
     assert chain.node.balance(chain.scheduler) == sum(pay.values()) + 2 * STAKE
 
+    daemon.stop()  # What follows comes from the bucket and the chain.
     monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "another machine"))
+    assert cli("logs", 1).out.splitlines() == log
+    assert cli("fetch", 1, "from-bucket").code == 0
+    assert has_proof(tmp_path / "from-bucket")
     listed = cli("jobs", "--stats", yard.config.stats, "--json").json
     assert [one["name"] for one in listed] == [*names, "tune", "tune"][::-1]
     assert "Traceback" not in daemon.log
