@@ -43,7 +43,12 @@ def pytest_runtest_makereport(item):
     return report
 
 
-@pytest.fixture(scope="session")
+def anvil_scope(fixture_name, config):
+    """anvil writes each old block's state to disk, and the trailing proxy makes thousands of blocks."""
+    return "module" if config.getoption("trailing", False) else "session"
+
+
+@pytest.fixture(scope=anvil_scope)
 def anvil(tmp_path_factory):
     processes = Processes(tmp_path_factory.mktemp("anvil"))
     try:

@@ -11,6 +11,7 @@ import pytest
 
 from gpuyard_devnet.market import Layout, bring_up
 from support.commands import COMMAND, run_command, settings
+from support.trailing import TrailingProxy
 from support.waiting import eventually
 
 OUTCOME = "job task status reason cause exit_code provider cluster attempts cost result_digest"
@@ -40,8 +41,18 @@ def traces(folder):
     return found
 
 
-def test_a_model_is_trained_fetched_and_listed(devnet, tmp_path):
-    env = settings(devnet["rpc"], devnet["scheduler"], devnet["accounts"][0]["key"])
+@pytest.fixture
+def clients_rpc(request, devnet):
+    """With --trailing, the daemon and its gateway see each task before the client does."""
+    if not request.config.getoption("trailing", False):
+        yield devnet["rpc"]
+        return
+    with TrailingProxy(devnet["rpc"]) as proxy:
+        yield proxy.url
+
+
+def test_a_model_is_trained_fetched_and_listed(devnet, clients_rpc, tmp_path):
+    env = settings(clients_rpc, devnet["scheduler"], devnet["accounts"][0]["key"])
 
     def gpuyard(*arguments):
         return run_command(*arguments, env=env, cwd=tmp_path)

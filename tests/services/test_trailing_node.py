@@ -29,7 +29,9 @@ def rpc_url(trailing):
     return trailing.url
 
 
-def test_a_job_runs_from_submit_to_result_with_client_and_daemon_behind_it(yard, trailing, cli, tmp_path):
+def test_a_job_runs_from_submit_to_result_with_client_and_daemon_behind_it(
+    yard, anvil, trailing, cli, tmp_path
+):
     daemon = yard.add_daemon(price=1000)
     (code := tmp_path / "code").mkdir()
     (code / "main.sh").write_text("echo trained | tee /output/model")
@@ -38,6 +40,21 @@ def test_a_job_runs_from_submit_to_result_with_client_and_daemon_behind_it(yard,
     assert (tmp_path / "job-0/model").read_text() == "trained\n"
     assert yard.chain.reader.balance(daemon.address) == int(ran.json["cost"])
     assert trailing.subscribers  # The daemon's WebSocket goes through the proxy too.
+
+    (code / "main.sh").write_text("echo again | tee /output/model")  # Now the client is ahead of the gateway.
+    ran = cli(
+        *RUN,
+        "--image",
+        yard.engine.images["shell"],
+        "--workdir",
+        code,
+        "--command",
+        "sh main.sh",
+        "--rpc",
+        anvil,
+    )
+    assert (ran.code, "again" in ran.err) == (0, True), ran.err
+    assert (tmp_path / "job-1/model").read_text() == "again\n"
 
 
 def test_a_token_market_is_deployed_joined_and_paid_at_the_first_try(chain, cli):

@@ -2,13 +2,14 @@
 
 import json
 import threading
+import time
 from contextlib import suppress
 
 import httpx
 
 from support.rpc_proxy import RpcProxy, rpc_error
 
-BLOCK_SECONDS = 0.2
+_BLOCK_SECONDS, _IDLE_BLOCK_SECONDS = 0.2, 1
 _TAG_AT = {
     "eth_getBlockByNumber": 0,
     "eth_call": 1,
@@ -30,6 +31,7 @@ class TrailingProxy(RpcProxy):
         super().__init__(node_url, self._trail, websockets=True)
         self.lag = lag
         self.hides_receipts = False
+        self._quick_blocks = 0
         self._done = threading.Event()
         self._miner = threading.Thread(target=self._mine, daemon=True)
 
@@ -44,8 +46,12 @@ class TrailingProxy(RpcProxy):
         super().__exit__()
 
     def _mine(self):
-        pushed = None
-        while not self._done.wait(BLOCK_SECONDS):
+        """Quickly after a transaction, and slowly otherwise, as anvil keeps each block's state."""
+        pushed, mined_at = None, 0
+        while not self._done.wait(_BLOCK_SECONDS):
+            if not self._quick_blocks and time.monotonic() - mined_at < _IDLE_BLOCK_SECONDS:
+                continue
+            self._quick_blocks, mined_at = max(self._quick_blocks - 1, 0), time.monotonic()
             with suppress(httpx.HTTPError):
                 self._ask("evm_mine")
                 if self.subscribers and (head := self._head()) != pushed:
@@ -71,6 +77,9 @@ class TrailingProxy(RpcProxy):
         if method.startswith(("anvil_", "evm_", "hardhat_")):  # What a test sets up is there at once.
             answer = forward()
             self._ask("anvil_mine", 3, 0)
+            return answer
+        if method == "eth_sendRawTransaction":
+            answer, self._quick_blocks = forward(), 3
             return answer
         if method == "eth_blockNumber":
             return result(hex(self._head()))
