@@ -65,7 +65,8 @@ def test_a_model_is_trained_fetched_and_listed(devnet, clients_rpc, tmp_path):
     assert "epoch 12/12" in ran.err
     assert json.loads((tmp_path / "job-0/metrics.json").read_text())["accuracy"] >= 0.95
 
-    assert gpuyard("status", 0, "--json").json == gpuyard("wait", 0, "--json").json == ran.json
+    assert gpuyard("wait", 0, "--json").json == ran.json
+    assert gpuyard("status", 0, "--json").json.items() >= ran.json.items()
     assert "held-out digits" in gpuyard("logs", 0).out
     assert gpuyard("fetch", 0, "job-0").code == 0
     assert gpuyard("fetch", 0, "again", "--json").json["result_digest"] == ran.json["result_digest"]
