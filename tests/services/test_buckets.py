@@ -25,7 +25,7 @@ def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(yard, cli
     write_files(tmp_path / "code", {"run.sh": "find /data -type f | sort | xargs cat | tee /output/all"})
     daemon = yard.add_hidden_daemon()
     daemon.stop()
-    needs_gateway = yard.submit("true")
+    needs_gateway = yard.submit("true", public=True)
     flags = ["--workdir", "code", "--data", f"s3://{bucket}/sets", "--bucket", f"s3://{bucket}/runs"]
     flags += ["--gpu", "cpu", "--image", yard.engine.images["shell"], "--command", "sh run.sh"]
 
