@@ -4,6 +4,7 @@ No read of the newest state is older than our own last receipt. While that is fr
 so a node that lags refuses it and does not answer from the past.
 """
 
+import logging
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -22,11 +23,14 @@ from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from gpuyard_protocol.model.types import Block
 from gpuyard_protocol.settings.config import state_folder
 
+log = logging.getLogger("gpuyard")
+
 T = TypeVar("T")
 
 _ANSWERS_BEFORE_GROWING = 4
 _CATCH_UP_SECONDS = 40  # For a node to reach our receipt: three of Ethereum's blocks.
 _RETRY_SECONDS = 5  # For a balancer to find again the node that had a block.
+_STALL_SECONDS = 15
 _CHECKED_BLOCKS = 16
 
 
@@ -66,6 +70,7 @@ class Node:
         self._floors = Floors(state_folder())
         self._highest = 0  # Of the blocks that some node has shown to exist.
         self._has_lagged = False
+        self._stalled: tuple[str, float] = ("", 0)  # A head that is behind our receipt, and when to warn.
 
     def share_receipts_in(self, state: Path) -> None:
         """For a key whose commands keep their records in a folder of their own."""
@@ -158,7 +163,7 @@ class Node:
         self._head()
         logs = self.logs_in_range(query, blocks, max_requests)
         # A node that lags cuts a range short with no error, but refuses a block that is named by its hash.
-        answered = max((int(log["blockNumber"], 16) for log in logs), default=-1)
+        answered = max((int(one["blockNumber"], 16) for one in logs), default=-1)
         first = max(answered + 1, blocks.start, floor.block - _CHECKED_BLOCKS + 1)
         for number in range(first, min(blocks.stop, floor.block + 1)):
             if may_have_logs(block := self.block(number), address):
@@ -217,6 +222,7 @@ class Node:
             if floor is None or to_block(head).number >= floor.block:
                 return head
             self._has_lagged = True
+            self._warn_if_stalled(head["hash"])
             with suppress(BehindError):
                 return self._block(hex(floor.block), with_transactions)
             # Either the node lags, or a reorg has made the chain shorter.
@@ -238,6 +244,13 @@ class Node:
                 self.rpc.move_on()
             time.sleep(pause)
             pause = min(pause * 2, 0.2 + waited / 10)
+
+    def _warn_if_stalled(self, head: str) -> None:
+        if head != self._stalled[0]:
+            self._stalled = head, time.monotonic() + _STALL_SECONDS
+        elif time.monotonic() > self._stalled[1]:
+            self._stalled = head, float("inf")
+            log.warning("The node is behind our last transaction, and shows no new block.")
 
     def _block(self, tag: str, with_transactions: bool) -> dict[str, Any]:
         raw = self.rpc.request("eth_getBlockByNumber", tag, with_transactions)
