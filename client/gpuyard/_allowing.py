@@ -34,7 +34,7 @@ def allowed_providers(
     if not (need.is_sealed or in_the_way):
         return ()
     fitting = [one for one in able if one.verdict != "rejected"]
-    if not need.has_bucket:
+    if need.needs_gateway:
         fitting = [one for one in fitting if one.cluster.provider not in advice.unreachable] or fitting
     if need.sources.are_sealed:
         return providers_of(fitting or able)[: max(_WITH_CREDENTIALS, need.replicas)]

@@ -90,10 +90,11 @@ def inability(need: Need, cluster: Cluster, advice: Advice) -> str | None:
         return "its provider runs images only" if ignores else None
     if need.spec_version > 1 and not reads_version_2(profile.encryption_key):
         return "its provider's daemon is too old to read the job"
-    if need.has_bucket:
+    if not need.needs_gateway:
         return None
     if not profile.gateway_url:
-        return "its provider takes only jobs with a bucket"
+        which = " whose keys do not expire" if need.has_bucket else ""
+        return f"its provider takes only jobs with a bucket{which}"
     # With its clusters paused, its daemon may just be off.
     is_unreachable = cluster.provider in advice.unreachable and _is_on_offer(cluster, advice)
     return "its provider's gateway does not answer from here" if is_unreachable else None

@@ -55,7 +55,7 @@ class _Placer:
 
     def __init__(self, session: Session, needs: Sequence[Need], supplies: Supplies) -> None:
         self._currency = session.reader.currency
-        self._supplies = supplies
+        self._supplies, self._s3 = supplies, session.s3
         self._prober, self._probed = session.prober, set[str]()
         self._listed = listed = _listed_for(session, needs)
         self._presets = _presets(session) if not all(need.train_image for need in needs) else {}
@@ -64,7 +64,8 @@ class _Placer:
         self._advice = replace(advice, profiles=profiles_for(session, needs, clusters))
 
     def place(self, need: Need) -> Prepared:
-        need = replace(need, gpu=self._classes(need))
+        is_temporary = bool(need.sources.bucket) and self._s3.keys_are_temporary
+        need = replace(need, gpu=self._classes(need), has_temporary_keys=is_temporary)
         with about("providers" if need.providers else "gpu"):
             ranking, allowed = self._choose(need)
         order = order_for(need, ranking)
@@ -95,7 +96,7 @@ class _Placer:
             ranking = self._rank(need)
             allowed = allowed_providers(need, order_for(need, ranking), ranking, self._advice, Random())
             fitting = providers_of([one for one in ranking if one.verdict != "rejected"])
-            if need.has_bucket or not self._finds_unreachable(allowed or fitting[:MOST_PROVIDERS]):
+            if not need.needs_gateway or not self._finds_unreachable(allowed or fitting[:MOST_PROVIDERS]):
                 return ranking, allowed
             self._finds_unreachable([one for one in fitting if one not in self._probed][:_MOST_PROBED])
 

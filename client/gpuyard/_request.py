@@ -82,6 +82,7 @@ class Need:
     sources: Sources = field(default_factory=Sources)
     replicas: int = 1
     public: bool = False
+    has_temporary_keys: bool = False  # For its bucket, which it may therefore lose while it runs.
 
     @cached_property
     def is_sealed(self) -> bool:
@@ -106,6 +107,10 @@ class Need:
     @property
     def has_bucket(self) -> bool:
         return bool(self.sources.bucket or self.spec.bucket)
+
+    @property
+    def needs_gateway(self) -> bool:
+        return not self.has_bucket or self.has_temporary_keys
 
     @cached_property
     def cache_name(self) -> str | None:
@@ -174,7 +179,7 @@ def _spec(settings: Settings) -> Spec:
             "model",
         )
     }
-    fields["entrypoint"] = settings.several("entrypoint") or None
+    fields["entrypoint"] = None if settings.get("entrypoint") is None else settings.several("entrypoint")
     fields |= {key: settings.parsed(key, parse_size) for key in ("memory", "disk")}
     fields["checkpoint_every"] = settings.parsed("checkpoint_every", parse_duration)
     spec = build_spec(**{key: value for key, value in fields.items() if value is not None})

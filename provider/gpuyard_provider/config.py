@@ -159,7 +159,7 @@ class FleetConfig(Document):
 
 
 class ProviderConfig(Document):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     rpc: Annotated[Several[RpcUrl], Field(min_length=1)]
     scheduler: Address
     stats: Several[Url] = ()

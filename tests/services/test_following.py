@@ -92,7 +92,8 @@ def test_a_bar_moves_on_one_line_of_a_terminal(yard):
 @pytest.mark.long
 def test_torchrun_finds_its_own_host_with_no_network(yard):
     yard.add_daemon(machine={"memory": "3GB"})
-    program = "import torch.distributed as d; d.init_process_group('gloo'); d.barrier(); print('rank', d.get_rank())"
+    program = "import torch.distributed as d; d.init_process_group('gloo'); d.barrier()"
+    program += "; print('rank', d.get_rank())"
     job = yard.submit(
         f'echo "{program}" > /tmp/a.py; python -m torch.distributed.run --nproc-per-node 2 /tmp/a.py',
         image=push_torch_image(yard.engine.registry),

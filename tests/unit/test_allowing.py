@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -25,9 +26,10 @@ def address(number):
     return f"0x{number:040d}"
 
 
-def allowed(profiles, *, unreachable=(), clusters=None, seed=0, **request):
+def allowed(profiles, *, unreachable=(), clusters=None, seed=0, temporary=False, **request):
     """Provider n has the nth profile, and asks a little more than the one before it."""
     need = check_request({"image": "train", "gpu": "h200", **request}, Rules(), Currency())
+    need = replace(need, has_temporary_keys=temporary)
     listed = [
         cluster(number, provider=address(number), **{"price": 100 + number} | (clusters or {}))
         for number in range(len(profiles))
@@ -102,6 +104,12 @@ def test_a_job_that_no_cluster_fits_yet_waits_for_those_of_its_class():
 def test_a_gateway_that_does_not_answer_matters_unless_the_job_has_a_bucket():
     assert allowed([CURRENT] * 2, unreachable=[0]) == [1]
     assert allowed([CURRENT] * 2, unreachable=[0], bucket="s3://team") == [0, 1]
+
+
+def test_a_bucket_whose_keys_expire_is_not_a_job_s_only_way_out():
+    profiles = [replace(CURRENT, gateway_url=""), CURRENT, CURRENT]
+    assert allowed(profiles, unreachable=[1], bucket="s3://team") == [0, 1, 2]
+    assert allowed(profiles, unreachable=[1], bucket="s3://team", temporary=True) == [2]
 
 
 def test_a_job_waits_for_a_daemon_that_is_off_only_if_no_other_answers():

@@ -71,6 +71,10 @@ def test_any_value_gives_a_need_or_a_named_error(key, value):
     assert decode_spec(encode_spec(need.spec)) == need.spec
 
 
+def test_an_empty_entrypoint_is_told_from_none():
+    assert (check(entrypoint=[]).spec.entrypoint, check().spec.entrypoint) == ((), None)
+
+
 def test_a_value_is_never_refused_for_what_it_looks_like():
     command = "WANDB_API_KEY=0123456789 train --eos_token=endoftext"
     spec = check(command=command, env={"PAD_TOKEN": "endoftext"}).spec
