@@ -147,16 +147,16 @@ def test_only_the_client_gets_the_result_and_only_if_it_has_the_digest(yard, cli
     result.write_bytes(result.read_bytes().replace(b"weights", b"WEIGHTS"))
     with pytest.raises(gpuyard.ResultError, match="digest differs"):
         job.fetch(tmp_path / "out")
-    assert not list((tmp_path / "out").iterdir())
+    assert not list(tmp_path.glob("out/*"))
 
 
 def test_a_log_cannot_steer_the_terminal(yard, cli):
     yard.add_daemon()
     said = cli(
-        "run", "--gpu", "cpu", "--image", yard.engine.images["shell"], "--", "printf", r"\033]0;x\007\n"
+        "run", "--gpu", "cpu", "--image", yard.engine.images["shell"], "--", "printf", r"a\033]0;x\007b\n"
     )
     assert said.code == 0
-    assert "\\x1b]0;x\\x07\n" in said.out
+    assert ("\nab\n" in said.out, "\x1b" in said.out) == (True, False)
 
 
 def test_a_job_that_ended_in_time_has_finished_even_if_its_daemon_learns_it_late(yard):
