@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpuyard._allowing import NoProviderError
 from gpuyard._patience import Outage
 from gpuyard._session import Session
 from gpuyard._sweep.launch import Launch
@@ -45,7 +46,7 @@ def drive(
     session: Session, sweep: Sweep, launch: Launch, most: int | None, folder: Path | None
 ) -> list[Standing]:
     """Returns when all rows have ended, or with no folder, when all are submitted and have their files."""
-    outage, tried = Outage(), set[int]()
+    outage, tried, is_held_up = Outage(), set[int](), False
     try:
         with _watching(sweep.name, session.reader.currency) as display:
             while True:
@@ -64,8 +65,14 @@ def drive(
                     tell(f"The sweep {sweep.name} was cancelled.")
                     return standings
                 if room > 0:
-                    launch.submit(room)
-                    continue
+                    try:
+                        launch.submit(room)
+                        is_held_up = False
+                        continue
+                    except NoProviderError as error:
+                        if not is_held_up:
+                            tell(f"{error}\nThe rows that are left wait for a provider.")
+                        is_held_up = True
                 if not (launch.pending or (live if folder else session.courier.owed())):
                     return standings
                 ended = [one for one in standings if one.outcome and not one.is_live]

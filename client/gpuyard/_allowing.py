@@ -16,6 +16,10 @@ from gpuyard_protocol.wire.sealing import reads_version_2
 _WITH_CREDENTIALS, _FEWEST = 3, 4
 
 
+class NoProviderError(InputError):
+    """No provider could take the job now. One may come, or answer again."""
+
+
 def allowed_providers(
     need: Need, order: Order, ranking: Sequence[Verdict], advice: Advice, random: Random
 ) -> tuple[str, ...]:
@@ -83,20 +87,22 @@ def _able_among_named(
     if able := tuple(provider for provider in need.providers if provider not in reasons):
         return able
     first = need.providers[0]
-    raise InputError(
+    raise NoProviderError(
         f"None of the named providers can run this job on {format_gpu(order.gpu_class)}. "
         f"The offer of {first} is out, as {reasons[first]}."
     )
 
 
-def _nobody(need: Need, order: Order, unable: dict[Cluster, str]) -> InputError:
+def _nobody(need: Need, order: Order, unable: dict[Cluster, str]) -> NoProviderError:
     gpu = format_gpu(order.gpu_class)
     for cluster, why in unable.items():
-        return InputError(f"No cluster of {gpu} can take this job. Cluster {cluster.index} is out, as {why}.")
+        return NoProviderError(
+            f"No cluster of {gpu} can take this job. Cluster {cluster.index} is out, as {why}."
+        )
     remedy = (
         "" if need.sources.are_sealed else " A `public` job can wait for a provider that is not there yet."
     )
-    return InputError(
+    return NoProviderError(
         f"Nobody lists {gpu}, so there is no provider to seal this job to.\n"
         f"`gpuyard offers` shows what there is.{remedy}"
     )

@@ -18,6 +18,8 @@ def _asked(need: Need) -> object:
     spec["env"] = sorted(need.spec.env.items())
     if isinstance(sources.data, BucketPath) and need.spec.data:  # A listing's URLs are signed anew each time.
         spec["data"] = [str(sources.data), need.spec.data.size]
+    elif isinstance(sources.data, str):  # A URL that names no version has a new digest each time.
+        spec["data"] = sources.data
     return [
         [need.data_image, need.train_image, need.providers, need.max_price, need.terms, need.replicas],
         need.public,

@@ -8,7 +8,7 @@ from gpuyard._allowing import allowed_providers, providers_of, split_providers
 from gpuyard._gpu_choice import GpuChoice
 from gpuyard._ordering import dearer_but_idle, obstacle, order_for
 from gpuyard._placement import Verdict, rank
-from gpuyard._request import MOST_PROVIDERS, JobRequest, Need, check_request
+from gpuyard._request import MOST_PROVIDERS, JobRequest, Need, check_request, check_size
 from gpuyard._session import Session
 from gpuyard._settings import about
 from gpuyard._supplies import Supplies
@@ -42,7 +42,10 @@ class Prepared:
 def needs_of(session: Session, requests: Iterable[JobRequest], supplies: Supplies) -> list[Need]:
     rules, currency = session.reader.rules, session.reader.currency
     needs = [check_request(request, rules, currency) for request in requests]
-    return [supplies.supplied(need) for need in needs]
+    needs = [supplies.supplied(need) for need in needs]
+    for need in needs:
+        check_size(need)
+    return needs
 
 
 def prepare(session: Session, needs: Sequence[Need], supplies: Supplies) -> list[Prepared]:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from gpuyard_protocol.model.types import Profile
 
 _TIMEOUT = 5
-_SILENT_FOR = 60  # So that a sweep does not wait for the same gateway at each batch.
+_SILENT_FOR = 30  # So that a sweep does not wait for the same gateway at each batch.
 
 
 class Prober:

@@ -1,10 +1,13 @@
 """What a user asks for, checked and turned into what the contract takes."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypedDict
+
+from pydantic_core import to_json
 
 from gpuyard._gpu_choice import GpuChoice, parse_choice
 from gpuyard._settings import Settings, about
@@ -20,6 +23,8 @@ from gpuyard_protocol.model.types import Rules, Terms
 from gpuyard_protocol.model.units import Amount, Currency, parse_duration, parse_size
 
 MOST_PROVIDERS = 8
+LARGEST_SEALED = 11_000  # With its readers' keys and in base64, it then fits a spec.
+_BUCKET_BYTES = 2_500  # A presigned URL with a session's token, and the client's own note.
 PUBLIC_NOTICE = (
     "This job is public: anyone can read its name, commands, variables and data source on chain, for ever."
 )
@@ -130,6 +135,12 @@ def check_request(request: JobRequest, rules: Rules, currency: Currency) -> Need
     with about("secrets"):
         for name in spec.env.keys() & sources.secrets.keys():
             raise InputError(f"{name} is both in `env` and in `secrets`. Keep one.")
+    with about("data"):
+        if settings.flag("public") and isinstance(sources.data, str) and re.search("[?@]", sources.data):
+            raise InputError(
+                "A data URL with a query or a login may hold a password, and a public job would put it on "
+                "chain. Drop `public`, or have the command fetch the URL from a secret."
+            )
     return Need(
         data_image=data_image,
         train_image=train_image,
@@ -142,6 +153,17 @@ def check_request(request: JobRequest, rules: Rules, currency: Currency) -> Need
         public=settings.flag("public"),
         replicas=settings.count("replicas", range(1, MOST_PROVIDERS + 1), 1),
     )
+
+
+def check_size(need: Need) -> None:
+    """Before the quote, so that a dry run finds it, and no sweep stops halfway."""
+    size, sources = len(encode_spec(need.spec)), need.sources
+    size += len(to_json([sources.secrets, sources.logins])) + _BUCKET_BYTES * need.has_bucket
+    if need.is_sealed and size > LARGEST_SEALED:
+        raise InputError(
+            f"The job's commands, env and secrets take {size} bytes, and the limit is {LARGEST_SEALED}. "
+            "Move the long parts into the workdir or the image."
+        )
 
 
 def _with_known_keys(request: object) -> Settings:

@@ -15,6 +15,8 @@ _PROGRAM = re.compile(
 )
 _TAKES_NO_PROGRAM = ("pwd", "ls", "whoami", "hostname", "date", "nvidia-smi", "printenv")
 _TAKES_SHELL_TEXT = re.compile(r"-[a-z]*c|--command")
+_FLAG = re.compile(r"\s*--?\w")
+_GOES_ON = re.compile(r"\s*(&&|\||[12&]?>|([+~]*[\w.@/-]+=\S*(\s+|$))+$)")  # Also as Hydra takes arguments.
 _OPERATORS = ("&&", "||", "|", ">", ">>", "2>&1")
 
 
@@ -41,25 +43,42 @@ def check_shell_text(key: str, node: yaml.ScalarNode) -> None:
             shlex.split(node.value)
         except ValueError:
             raise _cut(node) from None
-    source = _source(node).split("\n")
+    source, first = _source(node).split("\n"), node.start_mark.line + 1
     is_block = node.style in ("|", ">")
-    lines = [one for one in enumerate(source, node.start_mark.line + 1) if one[1].strip()][is_block:]
+    lines = [one for one in enumerate(source, first) if one[1].strip()][is_block:]
     for (number, line), (later, following) in pairwise(lines):
         if re.search(r"\s\\[ \t]+$", line):
             raise LineError(number, "this has a space after its `\\`, so it does not go on below. Remove it.")
+        is_loose = node.style == "|" and _FLAG.match(following) and not line.endswith("\\")
+        if is_loose and _is_whole(source[1 : later - first]):
+            raise LineError(later, "this would run as a command of its own. End the line above with `\\`.")
         if node.style == "|" or (node.style == '"' and line.endswith(("\\", "\\n"))):
             continue
         is_indented = is_block and max(map(_indent, (line, following))) > _indent(lines[0][1])
-        is_flag, cure = re.match(r"\s*--?\w", following), f"Write `{key}: |`, and the lines below it"
+        is_flag, cure = _FLAG.match(following), f"Write `{key}: |`, and the lines below it"
         if later > number + 1 or is_indented:  # YAML keeps this line break.
             if is_flag and not line.endswith("\\"):
                 raise LineError(later, f"this would run as a command of its own. {cure}, joined by `\\`.")
         elif line.endswith("\\"):
             raise LineError(number, f"YAML joins this line to the next, and leaves the `\\` in it. {cure}.")
         elif re.search(r"(^|\s)#", line) or not (
-            is_flag or re.match(r"\s*(&&|\|)", following) or re.search(r"(&&|[|;])\s*$", line)
+            is_flag or _GOES_ON.match(following) or re.search(r"(&&|[|;])\s*$", line)
         ):
-            raise LineError(later, f"YAML joins this line to the one above, as more words of it. {cure}.")
+            raise LineError(
+                later,
+                f"YAML joins this line to the one above, as more words of it. {cure}. "
+                "If they are one command, end each but the last with `\\`.",
+            )
+
+
+def _is_whole(lines: list[str]) -> bool:
+    """Whether the shell's next line starts a command, and is not in a quote, a list or a here-document."""
+    text = "\n".join(lines).rstrip()
+    try:
+        shlex.split(text, comments=True)
+    except ValueError:
+        return False
+    return "<<" not in text and "case " not in text and text.count("(") == text.count(")")
 
 
 def check_words(key: str, node: yaml.SequenceNode) -> None:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from gpuyard._probing import Prober
 from gpuyard._supplies import Supplies
 from gpuyard._sweep.launch import Launch
 from gpuyard._sweep.rows import Row
@@ -154,3 +155,14 @@ def test_of_three_replicas_the_altered_one_is_named(yard, cli, podman, tmp_path)
     assert differing(3) == daemons[2].address
     assert (tmp_path / "agreed-3/x").read_text() == "1\n"
     eventually(lambda: not podman.api.containers(all=True))
+
+
+def test_a_sweep_outlasts_gateways_that_fall_silent_for_a_while(yard, cli, tmp_path, monkeypatch):
+    yard.add_daemon()
+    write_sweep(yard, tmp_path, 2)
+    is_silent = iter([False, False, True, True])
+    monkeypatch.setattr(
+        Prober, "unreachable", lambda _, asked: set(asked if asked and next(is_silent, False) else ())
+    )
+    said = cli("sweep", "job.yaml", "params.csv", "--yes", "--max-parallel", 1)
+    assert (said.code, said.err.count("wait for a provider"), yard.chain.reader.task_count()) == (0, 1, 2)

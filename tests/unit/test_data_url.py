@@ -57,7 +57,9 @@ def get():
     ids=lambda text: text[:40],
 )
 def test_the_header_names_the_file(get, header, name, caplog):
-    assert get({"/files/41/download": ({"Content-Disposition": header}, b"1,2")}).name == name
+    assert get({"/files/41/download": ({"Content-Disposition": header}, b"1,2")}).name == (
+        None if name == "download" else name
+    )
     assert (repr(name) in caplog.text) == (name != "download")
 
 
@@ -68,7 +70,7 @@ def test_with_no_header_the_last_url_names_it_and_another_name_is_another_input(
     )
     assert (one.name, other.name, one.url.endswith("/latest?key=1")) == ("a b.csv", "c.csv", True)
     assert one.digest != other.digest
-    assert get({"/": ({}, b"1")}).name == "data"
+    assert get({"/": ({}, b"1")}).name is None
 
 
 @pytest.mark.parametrize(
@@ -85,5 +87,5 @@ def test_a_page_or_a_pointer_in_place_of_the_file_is_refused(get, routes, words)
 
 
 def test_a_page_that_was_asked_for_and_a_file_with_the_wrong_type_are_taken(get):
-    assert get({"/book.html": (HTML, PAGE)}).name == "book.html"
+    assert get({"/book.html": (HTML, PAGE)}).url.endswith("/book.html")
     assert get({"/get.php": (HTML, b"a,b\n")}).size == 4

@@ -79,6 +79,9 @@ def test_values_stay_as_typed_however_the_file_is_saved(read, content):
         ("command: python t.py \\\n  --lr 1", "line 1: YAML joins .*leaves the"),
         ("command: >\n  python t.py \\\n  --lr 1", "line 2: YAML joins .*leaves the"),
         ("command: >\n  python t.py\n    --lr 1", "line 3: this would run as a command of its own"),
+        ("command: |\n  python t.py\n  --lr 1", "line 3: this would run as a command of its own"),
+        ("command: >\n  pip install a\n  b", "end each but the last with"),
+        ("command: >\n  cd a\n  A=1 python t.py", "line 3: YAML joins"),
         ("command: |\n  python t.py \\ \n  --lr 1", "line 2: this has a space after"),
         ('gpu: cpu\ncommand: echo "run #1" && python t.py', "line 2: YAML takes all from ` #`"),
         ("command: sed 's/ #.*//;s/a/'\"'\"/ x", "line 1: YAML takes all from ` #`"),
@@ -185,3 +188,20 @@ def test_the_schema_takes_the_examples_and_refuses_a_typo():
         assert read_job_file(example)["command"]
     assert not validator.is_valid({"imgae": "a"})
     assert not validator.is_valid({"retries": 9})
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        (
+            ">-\n  python t.py\n  model=gpt2 +a.b=1\n  > /output/log",
+            "python t.py model=gpt2 +a.b=1 > /output/log",
+        ),
+        ("|-\n  cat <<E\n  -r a.txt\n  E", "cat <<E\n-r a.txt\nE"),
+        ("|-\n  a=(\n  --lr 1\n  )", "a=(\n--lr 1\n)"),
+        ("|-\n  A='\n  --lr 1'", "A='\n--lr 1'"),
+    ],
+)
+def test_lines_that_go_on_as_they_look_are_read(tmp_path, text, command):
+    (tmp_path / "job.yaml").write_text(f"command: {text}")
+    assert read_job_file(tmp_path / "job.yaml")["command"] == command

@@ -1,13 +1,19 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard._request import JobRequest, check_request
+from gpuyard._asked import asked
+from gpuyard._request import LARGEST_SEALED, JobRequest, check_request, check_size
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import format_gpu
-from gpuyard_protocol.model.spec import Spec, decode_spec, encode_spec
-from gpuyard_protocol.model.types import Rules
+from gpuyard_protocol.model.spec import Input, Spec, decode_spec, encode_spec
+from gpuyard_protocol.model.types import MarketId, Rules
 from gpuyard_protocol.model.units import Currency
+from gpuyard_protocol.settings.keys import new_key
+from gpuyard_protocol.wire.sealed_specs import Binding, Sealed, seal_spec
+from gpuyard_protocol.wire.sealing import encryption_key
 
 ADDRESS = "0x5FbDB2315678afecb367f032d93F642f64180aa3"
 
@@ -79,3 +85,25 @@ def test_a_value_is_never_refused_for_what_it_looks_like():
     command = "WANDB_API_KEY=0123456789 train --eos_token=endoftext"
     spec = check(command=command, env={"PAD_TOKEN": "endoftext"}).spec
     assert (spec.command, spec.env) == (command, {"PAD_TOKEN": "endoftext"})
+
+
+@pytest.mark.parametrize("url", ["https://me:pw@host.example/a", "https://host.example/a?sig=1"])
+def test_a_public_job_takes_no_url_that_may_hold_a_password(url):
+    assert check(data=url).sources.data == url
+    with pytest.raises(InputError, match="Drop `public`"):
+        check(data=url, public=True)
+
+
+def test_the_largest_job_that_passes_fits_a_spec_once_it_is_sealed():
+    with pytest.raises(InputError, match="limit is 11000"):
+        check_size(check(command="x" * LARGEST_SEALED))
+    check_size(need := check(command="x" * (LARGEST_SEALED - 40)))
+    keys, binding = [encryption_key(new_key())] * 9, Binding(MarketId(1, "0xa"), "0xb", "", "a")
+    assert encode_spec(seal_spec(need.spec, Sealed(), keys, binding, public=False))
+
+
+def test_a_url_that_names_no_version_is_the_same_request_each_time():
+    need = check(data="https://host.example/a")
+    inputs = [Input(kind="url", digest=digit * 64, size=1, url=need.sources.data) for digit in "01"]
+    tries = [replace(need, spec=need.spec.model_copy(update={"data": one})) for one in inputs]
+    assert asked("0xa", tries[:1]) == asked("0xa", tries[1:])

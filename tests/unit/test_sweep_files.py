@@ -179,3 +179,17 @@ def test_rows_that_the_first_release_recorded_count_as_submitted(read):
 
 def test_an_empty_cell_sets_nothing(read):
     assert read("LR,SEED\n1,\n")[0].env([]) == {"LR": "1"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("# model,opt\nbert,adam\ngpt2,sgd\n", "line 1: this looks like the names"),
+        ("lr,epochs\n0.1,10\n0.2,20\n0.3,30\n0.6,60\n", "line 5: this looks like a row of totals"),
+        ("lr,epochs\n0.1,10\n0.2,20\n0.3,30\n,60\n", "line 5: this looks like a row of totals"),
+    ],
+)
+def test_names_in_a_comment_and_bare_totals_are_no_jobs(tmp_path, text, words):
+    (tmp_path / "rows.csv").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_rows(tmp_path / "rows.csv")

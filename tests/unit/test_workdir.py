@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpuyard import InputError
+from gpuyard._inputs.selection import select_code
 from gpuyard._progress import unseen
 from gpuyard._request import Need
 from gpuyard._settings import Settings
@@ -267,3 +268,15 @@ def test_a_dry_run_lists_what_is_sent_and_what_is_not(tmp_path, supplies, capsys
     shown = capsys.readouterr().out
     assert "  'a\\x1b.py'  3B\nLeft out:\n  id_rsa  (credentials)\n" in shown
     assert "  images/  150 files (300B)\n" in shown
+
+
+def test_the_file_that_our_output_goes_to_stays_behind(tmp_path):
+    folder, kept = write_files(tmp_path / "code", {"train.py": "x"}), os.dup(1)
+    with (folder / "nohup.out").open("w") as output:
+        os.dup2(output.fileno(), 1)
+        try:
+            found = select_code(folder)
+        finally:
+            os.dup2(kept, 1)
+            os.close(kept)
+    assert ([one.name for one in found.entries], list(found.left_out)) == (["train.py"], ["nohup.out"])

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import islice
@@ -26,6 +27,7 @@ class Reason(Enum):
     CREDENTIAL = "credentials"
     OUTSIDE = "links that lead out of the folder"
     SPECIAL = "special files, or links that lead nowhere"
+    OUTPUT = "this command's own output"
     OURS = "gpuyard's own state"
     DATA = "the job's data, which it finds in /data"
     ENVIRONMENT = "virtual environments"
@@ -116,6 +118,7 @@ class _Walk:
         self._private = {_real(one) for one in (env_file, config_path()) if one}
         self._known = {_real(one): Reason.OURS for one in (config_folder(), state_folder())}
         self._known |= {data: Reason.DATA} if data else {}
+        self._outputs = _own_outputs()
 
     def select(self, top: _Place) -> Selection:
         found = self._found
@@ -216,6 +219,9 @@ class _Walk:
         if not stat.S_ISREG(facts.st_mode):
             self._found.left_out[name] = Reason.SPECIAL
             return
+        if (facts.st_dev, facts.st_ino) in self._outputs:  # It would make each try another job.
+            self._found.left_out[name] = Reason.OUTPUT
+            return
         content, given = _content(path, facts), self._root / name
         is_private = path in self._private or is_credential(f"{self._root.name}/{name}", content)
         is_private = is_private or (path != given and is_credential(str(path), b""))
@@ -254,6 +260,15 @@ def _is_hub_blob(link: Path, real: Path) -> bool:
         if real.parent == repository / "blobs" or shared:
             return not real.is_dir()
     return False
+
+
+def _own_outputs() -> set[tuple[int, int]]:
+    """The files that standard output and standard error go to, as under nohup."""
+    found = set()
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            found.add(((facts := os.fstat(descriptor)).st_dev, facts.st_ino))
+    return found
 
 
 def _content(path: Path, facts: os.stat_result) -> bytes:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard._preparing import Prepared, prepare
-from gpuyard._request import JobRequest, Need, check_request
+from gpuyard._request import JobRequest, Need, check_request, check_size
 from gpuyard._session import Session
 from gpuyard._settings import about
 from gpuyard._sources import absolute
@@ -21,7 +21,7 @@ from gpuyard._sweep.record import Facts
 from gpuyard._sweep.rows import Row
 from gpuyard._sweep.sweep import Sweep
 from gpuyard_protocol.errors import InputError
-from gpuyard_protocol.model.spec import build_spec, encode_spec
+from gpuyard_protocol.model.spec import build_spec
 
 _KEPT_SECONDS = 30 * 86400
 _REORG_MARGIN = 64
@@ -30,7 +30,6 @@ _SIGNING = re.compile(
 )
 # A change of any other would make later rows a different experiment.
 _WHAT_RUNS = ("image", "shell", "setup", "entrypoint", "command", "data_image", "data_command", "env")
-_WHAT_IS_SENT = ("include", "public")
 
 
 class Launch:
@@ -123,14 +122,14 @@ class Launch:
             "tag": f"{self._facts.token}-{key}",
         }
         spec = build_spec(**dict(base) | own)
-        encode_spec(spec)
         for name in spec.env.keys() & self._need.sources.secrets.keys():
             raise InputError(f"{name} is both a column and a secret. Keep one.")
-        return replace(self._need, spec=spec)
+        check_size(need := replace(self._need, spec=spec))
+        return need
 
 
 def _what_runs(request: JobRequest) -> dict[str, Any]:
-    settings = {key: request.get(key) for key in (*_WHAT_RUNS, *_WHAT_IS_SENT)}
+    settings = {key: request.get(key) for key in (*_WHAT_RUNS, "include")}
     for key in ("workdir", "data"):  # By digest, as a URL may be a secret.
         place = str(request.get(key) or "")
         place = _SIGNING.sub("", place) if "://" in place or not place else str(absolute(place))

@@ -61,7 +61,8 @@ def _has_sums(columns: Sequence[Sequence[str]]) -> bool:
         return False
     numbers = [[float(cell) for cell in column] for column in filled]
     return all(math.isclose(sum(one[:-1]), one[-1]) for one in numbers) and any(
-        not math.isclose(one[-1] - one[-2], one[1] - one[0]) and one[-1] != one[-2] * 2 for one in numbers
+        not math.isclose(one[-1] - one[-2], one[1] - one[0]) and not one[-1] == one[-2] * 2 == one[-3] * 4
+        for one in numbers
     )
 
 

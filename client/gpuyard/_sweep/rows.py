@@ -76,6 +76,7 @@ def _rows(text: str, decimal: DecimalMark | None, comments: list[int]) -> list[R
     while _INDEX_NAME.fullmatch(header[0]) and any(header[1:]) and all(_is_index(one[1]) for one in body):
         header, body = header[1:], [(line, cells[1:]) for line, cells in body]  # As pandas and R write it.
     names = _names(top, header)
+    _check_above(text, top, delimiter, len(names))
     if (
         body
         and len(below := list(filter(None, body[0][1]))) > len(names)
@@ -100,6 +101,14 @@ def _rows(text: str, decimal: DecimalMark | None, comments: list[int]) -> list[R
     if not rows:
         raise LineError(1, _NO_ROWS)
     return rows
+
+
+def _check_above(text: str, top: int, delimiter: str, columns: int) -> None:
+    """numpy writes the names after a #. Skipping them would make the first row the names."""
+    for line, written in enumerate(text.split("\n")[: top - 1], 1):
+        cells = [cell.strip() for cell in written.lstrip(' #"').split(delimiter)]
+        if len(cells) == columns > 1 and all(map(str.isidentifier, cells)):
+            raise LineError(line, "this looks like the names, and starts with #. Remove that, or the line.")
 
 
 def _is_index(cells: list[str]) -> bool:

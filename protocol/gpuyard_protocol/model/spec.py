@@ -65,7 +65,7 @@ class Input(Document):
     digest: Digest
     size: Bytes
     url: Text | None = None
-    name: Text | None = None  # Of the file that a URL gives.
+    name: Text | None = None  # Of a URL's file, if not the URL's own.
     links: bool = False  # Whether the archive holds any.
 
 
