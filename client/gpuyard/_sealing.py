@@ -45,7 +45,12 @@ def _sealed(session: Session, job: Prepared, order: Order, spec: Spec, supplies:
         manifest_url = write_manifest(session.s3, folder, order.terms.retries + 1, inputs)
         own_note = seal(str(folder).encode(), [encryption_key(account)], BUCKET_BINDING)
         spec = spec.model_copy(update={"bucket": own_note})
-    content = Sealed(secrets=dict(sources.secrets), logins=dict(sources.logins), manifest_url=manifest_url)
+    content = Sealed(
+        secrets=dict(sources.secrets),
+        logins=dict(sources.logins),
+        manifest_url=manifest_url,
+        screen=session.screen,
+    )
     readers = [encryption_key(account), *(job.keys[provider] for provider in order.allowed_providers)]
     binding = Binding(session.reader.market, account.address, order.data_image, order.train_image)
     return seal_spec(spec, content, readers, binding, public=job.need.public)

@@ -41,6 +41,7 @@ class Session:
             raise
         self.calls = Calls(scheduler)
         self.progress: Progress = unseen
+        self.screen: tuple[int, int] | None = None  # Of the terminal that will show the log.
         self.s3 = S3()
         self.stash = Stash()
         self.prober = Prober()

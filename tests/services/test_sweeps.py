@@ -92,7 +92,7 @@ def test_a_sweep_is_shown_fetched_and_cancelled_by_its_name(yard, cli, tmp_path)
     write_sweep(yard, tmp_path, 4, "env: {X: 1}\n")
     assert "began with another `env`" in cli("sweep", "job.yaml", "params.csv").err
     write_sweep(yard, tmp_path, 4, "public: yes\n")
-    assert "began with another `public`" in cli("sweep", "job.yaml", "params.csv").err
+    assert "anyone can read" in cli("sweep", "job.yaml", "params.csv").err
     write_sweep(yard, tmp_path, 4)
     with start_command("sweep", "job.yaml", "params.csv", env=yard.client_env, cwd=tmp_path) as running:
         eventually(lambda: yard.chain.reader.task_count() == 4)

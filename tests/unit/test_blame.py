@@ -13,12 +13,11 @@ from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.host import reachability
 from gpuyard_provider.journal import Journal
-from gpuyard_provider.runs import Phase, RunError
+from gpuyard_provider.runs import Phase
 from gpuyard_provider.runtime.faults import start_failure
 from gpuyard_provider.runtime.interface import EngineError, Exit
 from gpuyard_provider.work import worker
 from gpuyard_provider.work.blame import blame_start
-from gpuyard_provider.work.preparing import blame_inputs
 from support.snapshots import run_of, task
 
 RUNC = "runc: runc create failed: unable to start container process: error during container init: "
@@ -181,21 +180,3 @@ def test_a_client_that_never_came_casts_doubt_for_a_while(gateway, monkeypatch):
     assert not gateway.passes()
     monkeypatch.setattr(reachability, "time", SimpleNamespace(time=lambda: 2**40))
     assert gateway.passes()
-
-
-@pytest.mark.parametrize(
-    ("missed", "bucket", "arrived", "cause"),
-    [
-        (True, None, False, "gateway_unreachable"),
-        (False, None, False, "input_missing"),
-        (True, "a manifest", False, "input_missing"),
-        (True, None, True, "input_missing"),
-    ],
-)
-def test_an_upload_that_could_not_arrive_is_not_the_clients_to_pay(missed, bucket, arrived, cause):
-    shop, brief = Mock(), Mock()
-    shop.caretaker.gateway_missed_clients.return_value, shop.cache.has.return_value = missed, arrived
-    brief.sealed.manifest_url, brief.spec.uploads = bucket, [Mock()]
-    error = RunError(Reason.JOB_FAILED, "input_missing", "no code")
-    ending = blame_inputs(shop, run_of(task(0, 0)), brief, error).ending
-    assert (ending.cause, ending.reason is Reason.JOB_FAILED) == (cause, cause == "input_missing")

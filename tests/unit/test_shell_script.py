@@ -1,6 +1,7 @@
 """What a setup and a command do under each real shell."""
 
 import os
+import shlex
 import subprocess
 from dataclasses import replace
 
@@ -66,6 +67,10 @@ def test_a_failure_before_tee_is_a_failure(run, shell, before):
         "seq 999999 | head -1 && echo on",
         "x=$(seq 999999 | head -1); echo $x; echo on",
         "if seq 999999 | grep -q 1; then echo 1; echo on; fi",
+        "seq 999999 | \\\n  head -1; echo on",
+        "seq 999999 | /usr/bin/head -1; echo on",
+        'seq 999999 | grep -E "1|2" -m1; echo on',
+        "seq 999999 | head -1 | tee top; echo on",
         "yes 1 | sh -c 'read x; echo $x' | tee log && echo on",
     ],
 )
@@ -112,6 +117,19 @@ def test_another_interpreter_is_named_by_shell_or_by_the_first_line(run):
     assert run(f"#!/usr/bin/env python3\n{program}", "export X=1", None) == (0, "1 it's\n")
     assert run(program, "export X=2", "python3 -u") == (0, "2 it's\n")
     assert run("#!/bin/sh\n[[ a ]] && echo bash", shell=None) == (0, "bash\n")
+
+
+def test_python_as_the_shell_finds_the_job_s_own_modules(run, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/helper.py").write_text("print('found')")
+    assert run("import helper", "cd code", "python3") == (0, "found\n")
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize(("answer", "code"), [("exit 0", 15), ("trap - TERM; kill $$", 143)])
+def test_a_stop_ends_the_script_and_tells_a_program_that_saved_from_one_that_died(run, shell, answer, code):
+    program = f"trap '{answer}' TERM; kill $PPID $$; sleep 9"
+    assert run(f"sh -c {shlex.quote(program)}; echo on", shell=shell)[0] == code
 
 
 def test_an_entrypoint_runs_as_in_docker_unless_the_command_is_text():

@@ -1,6 +1,7 @@
 """The warden's watch on clients that owe files, and on jobs that have been told to stop."""
 
 import hashlib
+import time
 from contextlib import closing
 from unittest.mock import Mock
 
@@ -28,13 +29,14 @@ def shop(tmp_path):
         shop.read_brief.return_value.sealed.manifest_url = None
         shop.caretaker.engine.folder = tmp_path
         shop.caretaker.disk_is_full.return_value = False
+        shop.caretaker.gateway_missed_clients.return_value = False
         yield shop
 
 
 @pytest.fixture
 def causes_at(shop, monkeypatch):
     """Patrols, that many seconds after a run was assigned whose image is still being pulled."""
-    clock = Mock()
+    clock = Mock(time=time.time)
     monkeypatch.setattr(attendance, "time", clock)
     monkeypatch.setattr(cache, "time", clock)
     shop.journal.add(run_of(task(0, 0), uploads=(CODE,), spec="{}"))
@@ -51,6 +53,11 @@ def causes_at(shop, monkeypatch):
 
 def test_a_client_that_has_gone_pays_for_under_a_minute(causes_at):
     assert [causes_at(seconds) for seconds in (25, 35, 36)] == [[], ["input_missing"], ["input_missing"]]
+
+
+def test_an_upload_that_could_not_arrive_is_not_the_client_s_to_pay(shop, causes_at):
+    shop.caretaker.gateway_missed_clients.return_value = True
+    assert [causes_at(seconds) for seconds in (25, 35)] == [[], ["gateway_unreachable"]]
 
 
 def test_a_client_is_present_while_it_sends_any_jobs_files_and_no_longer(shop, causes_at):

@@ -44,6 +44,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a job, follow its log and fetch its result."""
+    import shutil
+    import sys
     from contextlib import closing, nullcontext
 
     from gpuyard import Job
@@ -68,6 +70,8 @@ def run(
     if output and not dry_run:
         check_output(output)
     with open_session(where) as session:
+        if sys.stdout.isatty() and not detach:
+            session.screen = shutil.get_terminal_size()
         with closing(Supplies(session)) as supplies:
             overruled = [*flags.given(), *(["command"] if words else [])]
             with file.naming_lines(but=overruled) if file else nullcontext():

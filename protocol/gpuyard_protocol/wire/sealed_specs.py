@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from eth_account.signers.local import LocalAccount
-from pydantic import Field, ValidationError
+from pydantic import Field, PositiveInt, ValidationError
 
 from gpuyard_protocol.model.images import Login
 from gpuyard_protocol.model.spec import PRIVATE_FIELDS, VERSION, Environment, Spec
@@ -16,10 +16,14 @@ from gpuyard_protocol.wire.sealing import SealError, seal, unseal
 
 
 class Sealed(Document):
-    """`private` has the spec's private fields. Only version 1 has a `data_url`."""
+    """`private` has the spec's private fields. Only version 1 has a `data_url`.
+
+    `screen` has the columns and lines of the terminal that follows the log.
+    """
 
     version: Literal[1, 2] = 1
     private: Spec | None = Field(default=None, repr=False)
+    screen: tuple[PositiveInt, PositiveInt] | None = None
     secrets: Environment = Field(default_factory=dict, repr=False)
     logins: dict[str, Login] = Field(default_factory=dict, repr=False)
     manifest_url: str | None = Field(default=None, repr=False)

@@ -45,8 +45,10 @@ def _under_shell(step: Step, text: str) -> list[str]:
         return _in_shell(step, text)
     # From a file, which any interpreter takes, and multiprocessing needs.
     file = '"${TMPDIR:-/tmp}/gpuyard-command"'
+    # Python would look for the job's modules beside that file.
+    path = 'export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"; ' if "python" in named else ""
     return _in_shell(
-        step, f"printf '%s\\n' {shlex.quote(text)} >{file}; exec {shlex.join(interpreter)} {file}"
+        step, f"{path}printf '%s\\n' {shlex.quote(text)} >{file}; exec {shlex.join(interpreter)} {file}"
     )
 
 

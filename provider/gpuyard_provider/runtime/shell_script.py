@@ -8,8 +8,8 @@ import shlex
 
 # These break a pipe on purpose. Under pipefail, `ls | head && train` would skip the training.
 _BREAKS_PIPE = re.compile(
-    r"\|\s*(head\b|read\b|[ef]?grep\b[^|;&\n]*\s(-\w*[qm]|--quiet|--max-count))"
-    r"|\|\s*(sed\b[^|\n]*\d *q|awk\b[^|\n]*exit)"
+    r"\|\s*(\S*/)?(head\b|read\b|sed\b[^|\n]*\d *q|awk\b[^|\n]*exit"
+    r"""|[ef]?grep\b("[^"]*"|'[^']*'|[^|;&\n"'])*\s(-\w*[qm]|--quiet|--max-count))"""
     r"|\byes\b[^|;&\n]*\|"
 )
 _SOURCES = re.compile(r"\b(source|conda|mamba|micromamba)\s|(^|[\s;&|({])\.\s+[^\s;&|]")
@@ -40,6 +40,8 @@ _BEFORE_COMMAND = (
 )
 # The last command of a pipeline is the last that bash announces before it waits for them all.
 _PIPEFAIL_FOR_TEE = "case $BASH_COMMAND in tee | tee\\ *) set -o pipefail ;; *) set +o pipefail ;; esac; "
+# The shell waits for its program, so its exit code says whether that was killed or left in good order.
+_ON_SIGTERM = "trap 'exit $(($? ? $? : 15))' TERM"
 
 _SETUP_ENDED = (
     'GPUYARD_CODE=$?; if [ -n "$GPUYARD_SETUP" ]; then '
@@ -62,10 +64,13 @@ def _evaluated(text: str) -> str:
 
 
 def _preamble(text: str) -> list[str]:
+    text = text.replace("\\\n", "")
     breaks_pipe = bool(_BREAKS_PIPE.search(text))
-    only_tee = breaks_pipe and "pipefail" not in text
-    parts = [_NEWLINE, "set -e"]
-    if not breaks_pipe or _TEE.search(text):
+    pipelines = re.split(r"[;\n]|&&|\|\|", text)
+    has_tee = any(_TEE.search(one) and not _BREAKS_PIPE.search(one) for one in pipelines)
+    only_tee = breaks_pipe and has_tee and "pipefail" not in text
+    parts = [_NEWLINE, "set -e", _ON_SIGTERM]
+    if not breaks_pipe or has_tee:
         parts.append(_PIPEFAIL)
     if breaks_pipe and re.search(r"\byes\b", text):
         parts.append(_YES)

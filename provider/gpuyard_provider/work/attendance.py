@@ -1,12 +1,16 @@
 """Finds the runs that wait for files from a client that has gone, which would pay for the wait."""
 
 import time
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration
+from gpuyard_provider.background import finishes_within, in_background
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Phase, Run, RunError
+from gpuyard_provider.work.preparing import gateway_unreachable
 from gpuyard_provider.work.workshop import Workshop
 
 # With a block to learn of the task and one to end it, the client pays for under a minute.
@@ -17,24 +21,35 @@ class Attendance:
     def __init__(self, shop: Workshop) -> None:
         self._shop = shop
         self._since: dict[str, float] = {}
+        self._checks: dict[str, Future[bool]] = {}
 
     def absent(self) -> dict[str, Ending]:
         """The wait runs from the assignment, also during a pull, or from the client's last byte."""
         shop, now = self._shop, time.monotonic()
         waiting = [run for run in shop.journal.open_runs() if self._waits(run)]
         self._since = {run.key: self._since.get(run.key) or self._start_of(run, now) for run in waiting}
-        found = {}
+        self._checks = {key: check for key, check in self._checks.items() if key in self._since}
+        found, wait = {}, min(parse_duration(shop.jobs.input_wait), MAX_INPUT_WAIT)
         for run in waiting:
-            heard_at = max(self._since[run.key], shop.cache.heard_at(run.client))
-            if now - heard_at > (wait := min(parse_duration(shop.jobs.input_wait), MAX_INPUT_WAIT)):
-                found[run.key] = Ending(Reason.JOB_FAILED, "input_missing")
-                self._since[run.key] = now
+            if now - max(self._since[run.key], shop.cache.heard_at(run.client)) <= wait:
+                self._checks.pop(run.key, None)
+            elif error := self._blame(run, wait):
+                found[run.key], self._since[run.key] = error.ending, now
                 with suppress(OSError):
-                    RunFiles.of(shop.state, run.key).say(
-                        f"the client has sent none of the job's files for {wait} s. "
-                        "Stay until they are sent, or use a bucket"
-                    )
+                    RunFiles.of(shop.state, run.key).say(str(error))
         return found
+
+    def _blame(self, run: Run, wait: int) -> RunError | None:
+        """A client that cannot reach the gateway does not pay. None while that is being tried."""
+        if run.key not in self._checks:
+            missed = partial(self._shop.caretaker.gateway_missed_clients, time.time() - wait)
+            self._checks[run.key] = in_background(missed, "check gateway")
+        if not finishes_within(self._checks[run.key], 0.5):
+            return None
+        if self._checks.pop(run.key).result():
+            return gateway_unreachable()
+        message = f"the client has sent none of the job's files for {wait} s. Stay until they are sent"
+        return RunError(Reason.JOB_FAILED, "input_missing", f"{message}, or use a bucket")
 
     def _waits(self, run: Run) -> bool:
         if run.phase is not Phase.PULL or run.verdict:

@@ -54,20 +54,6 @@ def gateway_unreachable() -> RunError:
     return RunError(Reason.PROVIDER_FAILED, "gateway_unreachable", message)
 
 
-def blame_inputs(shop: Workshop, run: Run, brief: Brief, error: RunError) -> RunError:
-    """A client that cannot reach the gateway does not pay for the wait."""
-    awaited = not brief.sealed.manifest_url and not all(
-        shop.cache.has(run.client, one.digest) for one in brief.spec.uploads
-    )
-    if (
-        awaited
-        and error.ending.cause == "input_missing"
-        and shop.caretaker.gateway_missed_clients(run.began_at)
-    ):
-        return gateway_unreachable()
-    return error
-
-
 def bring_images(shop: Workshop, run: Run, brief: Brief, files: RunFiles, stopping: threading.Event) -> None:
     images = dict.fromkeys(image_named(name) for name in (run.data_image, run.train_image) if name)
     for image in images:

@@ -20,7 +20,9 @@ def step_of(run: Run, brief: Brief, machine: Machine, files: RunFiles) -> Step:
     hosts = hosts_of(run.devices) if run.needs else ()
     gpus = sum(not device.is_cpu for device in devices) // (len(hosts) or 1)
     facts = {"JOB": run.job, "TASK": run.task, "ATTEMPT": run.attempt, "GPU_COUNT": gpus}
-    env = spec.env | brief.sealed.secrets | {f"GPUYARD_{name}": str(value) for name, value in facts.items()}
+    # A program with no terminal takes the width of its progress bar from these.
+    env = dict(zip(("COLUMNS", "LINES"), map(str, brief.sealed.screen or ()), strict=False))
+    env |= spec.env | brief.sealed.secrets | {f"GPUYARD_{name}": str(value) for name, value in facts.items()}
     if hosts:
         means = (env, Grant(nvidia=run.devices[:gpus]), _smallest_share(devices) * (run.size // len(hosts)))
     else:

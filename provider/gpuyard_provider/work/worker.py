@@ -24,7 +24,7 @@ from gpuyard_provider.work.brief import Brief
 from gpuyard_provider.work.keeper import Keeper
 from gpuyard_provider.work.mover import LOSSES, Mover
 from gpuyard_provider.work.output import copy_output
-from gpuyard_provider.work.preparing import blame_inputs, bring_images, check_fit
+from gpuyard_provider.work.preparing import bring_images, check_fit
 from gpuyard_provider.work.steps import step_of
 from gpuyard_provider.work.verdicts import STOPPED_AT_ONCE, describe, judge
 from gpuyard_provider.work.workshop import Workshop
@@ -160,10 +160,7 @@ class Worker:
                 self._key, spec=brief.encoded.decode(), uploads=tuple(brief.spec.uploads)
             )
             bring_images(self._shop, run, brief, self._files, self._stopping)
-            try:
-                gather_inputs(self._shop, run, brief, self._stopping)
-            except RunError as error:
-                raise blame_inputs(self._shop, run, brief, error) from None
+            gather_inputs(self._shop, run, brief, self._stopping)
             if self._mover:
                 self._mover.ask_for_hosts(brief.spec)
 
