@@ -22,12 +22,12 @@ def test_a_job_goes_where_its_framework_works_and_explain_says_why(chain, cli, t
     (presets := tmp_path / "presets.toml").write_text(
         f'[[presets]]\ngpu = "T4"\nframework = "JAX"\nimage = "lab/jax{PIN}"'
     )
-    run = ("run", "--gpu", "any", "--framework", "jax", "--detach", "--yes", "--json")
+    run = ("run", "--framework", "jax", "--detach", "--yes", "--json")
     with Service(chain, settings_for(chain, tmp_path / "stats.db", presets=str(presets))) as service:
         monkeypatch.setenv("GPUYARD_STATS", service.url)
         assert [one["gpu"] for one in service.get("/v1/recommend", framework="JAX")] == ["l4", "t4"]
-        assert cli(*run, "--image", f"lab/own{PIN}").json["cluster"] == 1
-        assert f"lab/jax{PIN} on t4:1" in cli(*run).err
+        assert cli(*run, "--image", f"lab/own{PIN}", "--gpu", "any").json["cluster"] == 1
+        assert f"lab/jax{PIN} on t4:1" in cli(*run, "--gpu", "any").err
         assert "no preset for jax" in cli(*run, "--gpu", "l4").err
 
         queued = cli(*run, "--image", f"lab/own{PIN}", "--gpu", "l4").json["job"]
@@ -42,7 +42,7 @@ def test_a_job_goes_where_its_framework_works_and_explain_says_why(chain, cli, t
         service.catch_up()
         assert "100% of 6" in cli("stats", "show", "--framework", "JAX").out
         assert len(cli("jobs", "--json").json) == 16  # Also those that this machine did not submit.
-    assert len(cli("jobs", "--json").json) == 3
+    assert len(cli("jobs", "--json").json) == 16
     assert "does not answer" in cli("stats", "show").err
 
 

@@ -54,7 +54,9 @@ def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(yard, cli
     assert (said.code, "digest differs" in said.err, (tmp_path / "again").exists()) == (1, True, False)
 
 
-@pytest.mark.parametrize(("loss", "state"), [("drain", "late"), ("kill", "early")])
+@pytest.mark.parametrize(
+    ("loss", "state"), [("drain", "late"), pytest.param("kill", "early", marks=pytest.mark.long)]
+)
 def test_a_retry_on_another_provider_goes_on_from_the_checkpoint(
     yard, cli, s3, bucket, tmp_path, loss, state
 ):

@@ -40,7 +40,8 @@ def test_an_empty_market_and_then_a_name_that_is_markup(chain, tmp_path):
         page.get_by_text("The index has no task 99").wait_for()
 
 
-@pytest.mark.parametrize("share", [0.01, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("share", [0.01, 1])
 def test_the_snapshots_market_fits_a_desktop_and_a_phone(chain, tmp_path, share):
     with closing(Database(str(tmp_path / "stats.db"))) as database:
         fill(Store(database, chain.node.chain_name, chain.scheduler), chain.node.block(), share)

@@ -60,6 +60,7 @@ def test_the_guide_to_a_public_market_deploys_one_that_verifies(chain, tmp_path)
     )
 
 
+@pytest.mark.long
 def test_the_lab_guide_leads_from_nothing_to_a_job_in_a_members_only_market(yard, tmp_path, monkeypatch):
     key, deploy, init, join, invite, serve, run = blocks("docs/operators.md")[:7]
     operator, client = Person(tmp_path / "operator", NODE=yard.chain.rpc), Person(tmp_path / "client")

@@ -43,6 +43,7 @@ def test_a_finish_that_a_reorg_undid_is_reported_again_and_the_job_does_not_run_
     assert list(job.logs()).count("started") == 1
 
 
+@pytest.mark.long
 def test_a_node_that_falls_behind_stops_no_job(yard):
     with RpcProxy(yard.chain.rpc) as proxy:
         daemon = yard.add_daemon(rpc=proxy.url)
@@ -73,6 +74,7 @@ def test_a_task_whose_logs_the_node_leaves_out_is_found_all_the_same(yard):
         assert yard.submit("true").wait(90).status == "finished"
 
 
+@pytest.mark.long
 def test_nonsense_from_a_node_does_not_end_the_daemon(yard):
     with RpcProxy(yard.chain.rpc) as proxy:
         yard.add_daemon(rpc=proxy.url)

@@ -49,7 +49,9 @@ RUN, LIMITS = "7-00ff", Limits(cpus=0.5, memory=64 * MB, disk=32 * MB, processes
 on_one_host = pytest.mark.parametrize("kind", ["docker", "podman"], indirect=True)
 
 
-@pytest.fixture(scope="module", params=["docker", "podman", "kubernetes"])
+@pytest.fixture(
+    scope="module", params=["docker", "podman", pytest.param("kubernetes", marks=pytest.mark.long)]
+)
 def kind(request):
     if request.param == "kubernetes":
         request.getfixturevalue("kubernetes").offer(n1="cpu")

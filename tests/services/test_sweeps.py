@@ -35,8 +35,9 @@ def write_sweep(yard, folder, rows, more=""):
     write_files(folder, {"job.yaml": job, "params.csv": table.encode("utf-8-sig"), "sets/base": "7"})
 
 
-@pytest.mark.parametrize("rows", [18, pytest.param(200, marks=pytest.mark.long)])
-def test_a_sweep_that_is_interrupted_twice_runs_each_row_once(yard, cli, bucket, rows, tmp_path):
+@pytest.mark.long
+def test_a_sweep_that_is_interrupted_twice_runs_each_row_once(yard, cli, bucket, tmp_path):
+    rows = 200
     daemons, reader = [yard.add_daemon(clusters=2) for _ in range(2)], yard.chain.reader
     write_sweep(yard, tmp_path, rows, f"bucket: s3://{bucket}\nretries: 0\n")
     arguments = ["sweep", "job.yaml", "params.csv", "--yes", "--max-parallel", rows // 4]

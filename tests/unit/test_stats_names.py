@@ -56,7 +56,7 @@ def test_a_spec_names_the_framework_and_the_task_type():
         b"",
         b"\xff\0",
         b"[" * 9000,
-        b'{"version":2,"framework":"jax"}',
+        b'{"version":3,"framework":"jax"}',
         b'{"framework":"\\ud800"}',
         b'{"\\ud800":1}',
     ],
