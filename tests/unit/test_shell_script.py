@@ -126,7 +126,7 @@ def test_python_as_the_shell_finds_the_job_s_own_modules(run, tmp_path):
 
 
 @pytest.mark.parametrize("shell", SHELLS)
-@pytest.mark.parametrize(("answer", "code"), [("exit 0", 15), ("trap - TERM; kill $$", 143)])
+@pytest.mark.parametrize(("answer", "code"), [("exit 0", 0), ("trap - TERM; kill $$", 143)])
 def test_a_stop_ends_the_script_and_tells_a_program_that_saved_from_one_that_died(run, shell, answer, code):
     program = f"trap '{answer}' TERM; kill $PPID $$; sleep 9"
     assert run(f"sh -c {shlex.quote(program)}; echo on", shell=shell)[0] == code

@@ -41,7 +41,7 @@ _BEFORE_COMMAND = (
 # The last command of a pipeline is the last that bash announces before it waits for them all.
 _PIPEFAIL_FOR_TEE = "case $BASH_COMMAND in tee | tee\\ *) set -o pipefail ;; *) set +o pipefail ;; esac; "
 # The shell waits for its program, so its exit code says whether that was killed or left in good order.
-_ON_SIGTERM = "trap 'exit $(($? ? $? : 15))' TERM"
+_ON_SIGTERM = "trap 'exit $?' TERM"
 
 _SETUP_ENDED = (
     'GPUYARD_CODE=$?; if [ -n "$GPUYARD_SETUP" ]; then '

@@ -2,6 +2,8 @@
 
 # In place of the program: bash if the image has it, or else sh.
 DEFAULT_SHELL = ""
+# The exit code of a job that answered SIGTERM with 0. It has not finished, whoever sent that.
+STOPPED = 15
 
 # Runs its arguments with stderr joined to stdout, so that lines keep their order, as on a terminal.
 #
@@ -74,6 +76,7 @@ if [ -n "$GPUYARD_SIGNALLED" ]; then
   for pid in $stopping; do
     while is_alive "$pid"; do sleep 0.1; done
   done
+  if [ "$code" = 0 ]; then code=15; fi
 fi
 # The tee of `exec > >(tee log)` outlives its shell by a moment.
 for pause in 0.02 0.03 0.05 0.1 0.3 0.5 1; do

@@ -18,6 +18,7 @@ from gpuyard_provider.background import finishes_within, in_background
 from gpuyard_provider.run_files import RunFiles
 from gpuyard_provider.runs import Phase, Run, RunError
 from gpuyard_provider.runtime.interface import EngineError, EngineHangsError, Exit
+from gpuyard_provider.runtime.supervisor import STOPPED
 from gpuyard_provider.transfer.inputs import gather_inputs
 from gpuyard_provider.work.blame import blame_start
 from gpuyard_provider.work.brief import Brief
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 OUTAGE_PATIENCE = 120
 _WORKED_SECONDS = 10
 _MAX_SLOW_FAILURES = 3
-_KILLED = (137, 143, 255)
+_KILLED = (STOPPED, 137, 143, 255)
 _LOG_TAIL = 2048
 
 
