@@ -84,16 +84,18 @@ def test_nonsense_from_a_node_does_not_end_the_daemon(yard):
         assert yard.submit("true").wait(90).status == "finished"
 
 
-def test_a_job_that_a_reboot_stopped_has_not_finished_whatever_its_exit_code(yard):
-    daemon = yard.add_daemon()
-    job = yard.submit(f"trap 'exit 0' TERM; echo ready; {HOLD}", retries=0)
+@pytest.mark.parametrize("sign", ["the epoch", "the shell's exit code"])
+def test_a_job_that_a_reboot_stopped_has_not_finished_whatever_its_exit_code(yard, sign):
+    daemon, text = yard.add_daemon(), f"trap 'exit 0' TERM; echo ready; {HOLD}"
+    job = yard.submit(["env", "sh", "-c", text] if sign == "the epoch" else text, retries=0)
     eventually(lambda: job.status().status == "training" and "ready" in job.logs())
     daemon.stop()
     yard.engine.api.stop(yard.containers(status="running")[0])
     with Provider(daemon.config) as provider:
         [run] = provider.journal.open_runs()
         assert run.epoch == provider.runtime.check().epoch != ""
-        provider.journal.change(run.key, epoch="of the boot before")
+        if sign == "the epoch":
+            provider.journal.change(run.key, epoch="of the boot before")
     daemon.start()
     assert (job.wait(60).reason, job.status().cause) == ("provider_failed", "engine_restarted")
 
