@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from gpuyard_provider.runs import Phase, RunError
 from gpuyard_provider.runtime.interface import ImageFacts, Step
 from gpuyard_provider.runtime.launching import environment_of, words_of
-from gpuyard_provider.runtime.supervisor import SUPERVISE
+from gpuyard_provider.runtime.supervisor import STOPPED, SUPERVISE
 
 STEP = Step("1", Phase.TRAIN, None, None, {}, None, None)
 IMAGE = ImageFacts("id", {}, "", [], [])
@@ -125,11 +126,16 @@ def test_python_as_the_shell_finds_the_job_s_own_modules(run, tmp_path):
     assert run("import helper", "cd code", "python3") == (0, "found\n")
 
 
-@pytest.mark.parametrize("shell", SHELLS)
-@pytest.mark.parametrize(("answer", "code"), [("exit 0", 0), ("trap - TERM; kill $$", 143)])
-def test_a_stop_ends_the_script_and_tells_a_program_that_saved_from_one_that_died(run, shell, answer, code):
-    program = f"trap '{answer}' TERM; kill $PPID $$; sleep 9"
-    assert run(f"sh -c {shlex.quote(program)}; echo on", shell=shell)[0] == code
+@pytest.mark.parametrize("shell", ["dash", "busybox sh"])
+@pytest.mark.parametrize(("handler", "code"), [("lambda *_: exit()", STOPPED), ("signal.SIG_DFL", 143)])
+def test_a_stop_tells_a_program_that_left_in_good_order_from_one_that_died(shell, handler, code):
+    program = f"import signal; signal.signal(15, {handler}); print(flush=True); signal.pause()"
+    command = f"{shlex.join([sys.executable, '-c', program])}; echo on"
+    words = words_of(replace(STEP, command=command, setup="true"), IMAGE)
+    with subprocess.Popen([*shell.split(), *words[1:]], stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        job.terminate()
+        assert (b"on" in job.stdout.read().split(), job.wait()) == (False, code)
 
 
 def test_an_entrypoint_runs_as_in_docker_unless_the_command_is_text():

@@ -40,8 +40,6 @@ _BEFORE_COMMAND = (
 )
 # The last command of a pipeline is the last that bash announces before it waits for them all.
 _PIPEFAIL_FOR_TEE = "case $BASH_COMMAND in tee | tee\\ *) set -o pipefail ;; *) set +o pipefail ;; esac; "
-# The shell waits for its program, so its exit code says whether that was killed or left in good order.
-_ON_SIGTERM = "trap 'exit $?' TERM"
 
 _SETUP_ENDED = (
     'GPUYARD_CODE=$?; if [ -n "$GPUYARD_SETUP" ]; then '
@@ -69,7 +67,7 @@ def _preamble(text: str) -> list[str]:
     pipelines = re.split(r"[;\n]|&&|\|\|", text)
     has_tee = any(_TEE.search(one) and not _BREAKS_PIPE.search(one) for one in pipelines)
     only_tee = breaks_pipe and has_tee and "pipefail" not in text
-    parts = [_NEWLINE, "set -e", _ON_SIGTERM]
+    parts = [_NEWLINE, "set -e"]
     if not breaks_pipe or has_tee:
         parts.append(_PIPEFAIL)
     if breaks_pipe and re.search(r"\byes\b", text):

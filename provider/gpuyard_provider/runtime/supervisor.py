@@ -2,7 +2,7 @@
 
 # In place of the program: bash if the image has it, or else sh.
 DEFAULT_SHELL = ""
-# The exit code of a job that answered SIGTERM with 0. It has not finished, whoever sent that.
+# The exit code of a job that left in good order on SIGTERM. It has not finished, and it was not killed.
 STOPPED = 15
 
 # Runs its arguments with stderr joined to stdout, so that lines keep their order, as on a terminal.
@@ -22,9 +22,15 @@ gather() {
     set -- "$1" "${line%% *}" ${line##*) }
     if [ "$4" = "$1" ] && ! is_filter "$2"; then
       stopping="$stopping $2"
-      if is_shell "$2"; then gather "$2"; fi
+      if is_shell "$2"; then gather "$2"; elif catches_term "$2"; then caught=yes; fi
     fi
   done
+}
+catches_term() {
+  while read -r key mask; do
+    if [ "$key" = SigCgt: ]; then [ $((0x${mask#"${mask%????}"} & 0x4000)) != 0 ]; return; fi
+  done 2>/dev/null <"/proc/$1/status"
+  return 1
 }
 is_filter() {
   for name in tee cat grep sed awk gawk mawk tr cut ts tail gzip; do
@@ -69,14 +75,14 @@ job=$!
 if [ -z "$GPUYARD_SIGNALLED" ]; then wait "$job" 2>/dev/null; code=$?; fi
 if [ -n "$GPUYARD_SIGNALLED" ]; then
   trap '' TERM
-  stopping=
+  stopping= caught=
   gather $$
   kill -TERM $stopping 2>/dev/null
   wait "$job" 2>/dev/null; code=$?
   for pid in $stopping; do
     while is_alive "$pid"; do sleep 0.1; done
   done
-  if [ "$code" = 0 ]; then code=15; fi
+  case $code$caught in 0 | 0yes | 143yes) code=15 ;; esac
 fi
 # The tee of `exec > >(tee log)` outlives its shell by a moment.
 for pause in 0.02 0.03 0.05 0.1 0.3 0.5 1; do
