@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from gpuyard import Error, Job, Outcome
@@ -11,6 +10,7 @@ from gpuyard._destinations import new_folder
 from gpuyard._results import Fetched, NothingToFetchError
 from gpuyard._retention import kept
 from gpuyard._session import Session
+from gpuyard_cli.outcomes import local_time
 from gpuyard_cli.terminal import tell
 from gpuyard_protocol.model.types import Task
 from gpuyard_protocol.model.units import format_size
@@ -74,6 +74,6 @@ def _fetch(job: Job, kind: Kind, chosen: Path | None, default: Path, outcome: Ou
 
 def _tell_retention(session: Session, task: Task) -> None:
     if (found := kept(session, task)) and found.until:
-        until = datetime.fromtimestamp(found.until).astimezone().strftime("%Y-%m-%d %H:%M %Z")
+        until = local_time(found.until)
         size = format_size(found.keep_bytes_per_client)
         tell(f"The provider keeps these files until {until}, unless your newer jobs leave over {size} there.")

@@ -9,7 +9,7 @@ from gpuyard_protocol.chain.node import TooManyRequestsError
 from gpuyard_protocol.chain.rpc import NodeError
 from gpuyard_protocol.errors import ChainError, InputError
 from gpuyard_protocol.model.events import TaskSubmitted
-from gpuyard_protocol.model.spec import Spec
+from gpuyard_protocol.model.spec import Spec, decode_spec
 from gpuyard_protocol.model.types import Order, Task
 
 _PAGE = 200  # Tasks in one request.
@@ -66,11 +66,8 @@ def read_names(session: Session, jobs: Sequence[Task]) -> dict[int, str | None]:
 
 def opened_spec(session: Session, event: TaskSubmitted, job: Task | Order) -> Spec:
     """That of one of this key's jobs. One that this release cannot read asks nothing."""
-    order = Order(
-        job.data_image, job.train_image, event.gpu_class, event.terms, (), event.allowed_providers, event.spec
-    )
     try:
-        return session.open_spec(order)
+        return session.open_spec(decode_spec(event.spec), job)
     except InputError:
         return Spec()
 

@@ -170,7 +170,7 @@ def _down(url: str) -> DownError:
     return DownError(f"The provider's gateway at {url} does not answer. Try again later.")
 
 
-def _trust_only(profile: Profile, timeout: float = 10) -> ssl.SSLContext:
+def _trust_only(profile: Profile, timeout: float) -> ssl.SSLContext:
     """Trusts the one certificate whose hash the provider put on chain, under any host name."""
     try:
         url = urlsplit(parse_url(profile.gateway_url))

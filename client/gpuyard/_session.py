@@ -77,7 +77,7 @@ class Session:
             spec = self.public_spec(task)
             with suppress(InputError):  # No key, or the seal is not for it.
                 if spec.sealed and task.client == self.account.address:
-                    spec = self._opened(spec, task)
+                    spec = self.open_spec(spec, task)
             self._specs[key] = spec
         return self._specs[key]
 
@@ -88,11 +88,8 @@ class Session:
             return decode_spec(encoded)
         return Spec()
 
-    def open_spec(self, order: Order) -> Spec:
-        """That of one of this key's orders."""
-        return self._opened(decode_spec(order.spec), order)
-
-    def _opened(self, spec: Spec, job: Task | Order) -> Spec:
+    def open_spec(self, spec: Spec, job: Task | Order) -> Spec:
+        """That of one of this key's jobs."""
         if spec.version == 1:  # Its seal is for its providers alone, and holds none of its fields.
             return spec
         binding = Binding(self.reader.market, self.account.address, job.data_image, job.train_image)

@@ -58,6 +58,12 @@ def anvil(tmp_path_factory):
 
 
 @pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("gpuyard_protocol.chain.rpc._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("gpuyard_protocol.chain.sender._REBROADCAST_SECONDS", 0)
+
+
+@pytest.fixture
 def rules():
     """What `chain` deploys with. A module may have its own."""
     return {}

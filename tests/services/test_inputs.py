@@ -2,9 +2,8 @@
 
 import gzip
 import os
-import threading
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
@@ -14,6 +13,7 @@ from gpuyard_devnet.processes import free_port
 from gpuyard_protocol.model.spec import Input, Spec, encode_spec
 from support.cutting_proxy import CuttingProxy
 from support.files import write_files
+from support.web import serving
 
 JOB_FILE = """\
 gpu: cpu
@@ -44,10 +44,8 @@ class Download(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def web():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Download) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(Download) as server:
+        yield server.url
 
 
 def test_a_job_file_runs_local_code_on_a_stock_image(yard, cli, tmp_path):

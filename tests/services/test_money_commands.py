@@ -1,20 +1,17 @@
 """Wallets, offers, payouts, members and tokens, through the command line."""
 
 import io
-from pathlib import Path
 
 import pytest
-import solcx
 
-from gpuyard_protocol.chain.abi import Abi
 from gpuyard_protocol.chain.calls import Call
 from gpuyard_protocol.model.types import ClusterMode
 from gpuyard_protocol.settings.keys import new_key
+from support.awkward_token import deploy_awkward_token
 from support.chain import PIN
 from support.commands import run_command
 from support.yard import HOLD, key_of, reaches
 
-ROOT = Path(__file__).parents[2]
 COIN, STAKE = 10**18, 10**16
 RUN = ("run", "--gpu", "cpu", "--image", f"train{PIN}", "--detach", "--json")
 
@@ -148,12 +145,7 @@ def test_a_key_is_imported_from_a_pipe(cli, monkeypatch, home):
 
 
 def test_a_market_pays_in_an_awkward_token(cli, chain):
-    source = {"content": (ROOT / "tests/fixtures/AwkwardToken.sol").read_text()}
-    wanted = {"outputSelection": {"*": {"*": ["abi", "evm.bytecode.object"]}}}
-    request = {"language": "Solidity", "sources": {"T": source}, "settings": wanted}
-    built = solcx.compile_standard(request, solc_binary=ROOT / "tools/solc")["contracts"]["T"]["AwkwardToken"]
-    abi = Abi(built["abi"], bytes.fromhex(built["evm"]["bytecode"]["object"]))
-    token = chain.deployer.transact(Call(None, abi.deployment())).contract
+    token, abi = deploy_awkward_token(chain.deployer)
     assert "not an ERC-20" in cli("deploy", "--token", chain.scheduler, "--yes").err
     assert "Say with --stake how much USDX" in cli("deploy", "--token", token, "--yes").err
     scheduler = cli("deploy", "--token", token, "--stake", "2", "--yes", "--json").json["scheduler"]

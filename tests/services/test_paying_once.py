@@ -26,11 +26,7 @@ from support.yard import key_of
 BROADCAST = "eth_sendRawTransaction"
 JOB = {"gpu": "cpu", "image": f"train{PIN}", "name": "merger", "public": True, "max_price": 1}
 
-
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr("gpuyard_protocol.chain.rpc._PAUSES", (0, 0, 0))
-    monkeypatch.setattr("gpuyard_protocol.chain.sender._REBROADCAST_SECONDS", 0)
+pytestmark = pytest.mark.usefixtures("no_pauses")
 
 
 @pytest.fixture

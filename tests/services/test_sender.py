@@ -32,11 +32,7 @@ for _ in range(5):
     sender.transact(Call(sys.argv[3], value=1), 60)
 """
 
-
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr("gpuyard_protocol.chain.rpc._PAUSES", (0, 0, 0))
-    monkeypatch.setattr("gpuyard_protocol.chain.sender._REBROADCAST_SECONDS", 0)
+pytestmark = pytest.mark.usefixtures("no_pauses")
 
 
 @pytest.fixture

@@ -5,18 +5,16 @@ import random
 from contextlib import closing
 
 import pytest
-import solcx
 
 import gpuyard
 from gpuyard_devnet.accounts import funded_account
-from gpuyard_protocol.chain.abi import Abi
 from gpuyard_protocol.chain.calls import Call
 from gpuyard_protocol.chain.node import Node
 from gpuyard_protocol.chain.sender import Sender
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.model.events import RegisterCluster
+from support.awkward_token import deploy_awkward_token
 from support.chain import PIN, Chain
-from support.manual import ROOT
 from support.rpc_proxy import RpcProxy
 from support.trailing import result
 from support.yard import key_of
@@ -58,12 +56,8 @@ def test_a_job_runs_from_submit_to_result_with_client_and_daemon_behind_it(
 
 
 def test_a_token_market_is_deployed_joined_and_paid_at_the_first_try(chain, cli):
-    source = {"content": (ROOT / "tests/fixtures/AwkwardToken.sol").read_text()}
-    wanted = {"outputSelection": {"*": {"*": ["abi", "evm.bytecode.object"]}}}
-    request = {"language": "Solidity", "sources": {"T": source}, "settings": wanted}
-    built = solcx.compile_standard(request, solc_binary=ROOT / "tools/solc")["contracts"]["T"]["AwkwardToken"]
-    token = chain.deployer.transact(Call(None, bytes.fromhex(built["evm"]["bytecode"]["object"]))).contract
-    chain.client.transact(Call(token, Abi(built["abi"]).call("mint", chain.client.address, 10**8)))
+    token, abi = deploy_awkward_token(chain.deployer)
+    chain.client.transact(Call(token, abi.call("mint", chain.client.address, 10**8)))
 
     deployed = cli("deploy", "--token", token, "--stake", 1, "--yes", "--json", "--output", "market.toml")
     assert deployed.code == 0, deployed.err

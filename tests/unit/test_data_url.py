@@ -1,13 +1,13 @@
 """A data URL gives the file that a browser would save, or an error."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
 
 from gpuyard import InputError
 from gpuyard._inputs.url import file_at
+from support.web import serving
 
 PAGE, HTML = b"\n<!DOCTYPE html><title>Sign in</title>", {"Content-Type": "text/html; charset=utf-8"}
 
@@ -27,15 +27,13 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def get():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, httpx.Client(trust_env=False) as http:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with serving(Handler) as server, httpx.Client(trust_env=False) as http:
 
         def get(routes):
             server.routes = routes
-            return file_at(http, f"http://127.0.0.1:{server.server_port}{next(iter(routes))}")
+            return file_at(http, server.url + next(iter(routes)))
 
         yield get
-        server.shutdown()
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """A run's checkpoints and result, with an engine and a bucket that misbehave on cue."""
 
-import threading
 import time
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from tarfile import DIRTYPE
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -23,6 +22,7 @@ from gpuyard_provider.transfer.redelivery import redeliver
 from gpuyard_provider.work.keeper import Keeper
 from support.archives import entry, tar_of
 from support.snapshots import run_of, task
+from support.web import serving
 
 GOOD = [entry("checkpoint/state", b"good" * 10_000)]
 
@@ -56,9 +56,8 @@ class FaultyBucket(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def bucket():
-    with ThreadingHTTPServer(("127.0.0.1", 0), FaultyBucket) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
+    with serving(FaultyBucket) as server:
+        url = server.url
         result, saved = (
             {"index": f"{url}/{one}.json", "parts": [f"{url}/{one}"] * 32} for one in ("result", "saved")
         )
@@ -67,7 +66,6 @@ def bucket():
         server.objects, server.faults = {"/manifest": manifest.model_dump_json().encode()}, {}
         server.manifest_url = f"{url}/manifest"
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

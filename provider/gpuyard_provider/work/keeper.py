@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -89,7 +89,7 @@ class Keeper:
         if not self._files.result.exists():
             self._pack_result()
         if self._shipper:
-            self._deliver(self._shipper.bucket.put_result)
+            self._deliver_result(self._shipper)
 
     def close(self) -> None:
         if self._shipper:
@@ -114,9 +114,9 @@ class Keeper:
         except (RunError, EngineError, OSError) as error:
             self._warn(error)
 
-    def _deliver(self, put: Callable[[Path], None]) -> None:
+    def _deliver_result(self, shipper: Shipper) -> None:
         try:
-            put(self._files.result)
+            shipper.bucket.put_result(self._files.result)
         except RunError as error:
             note_undelivered(self._files)
             has = (
