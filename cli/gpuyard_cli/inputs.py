@@ -14,8 +14,8 @@ _MAX_LINES = 100
 
 def inputs_json(supplies: Supplies, need: Need) -> dict[str, object]:
     found = {label: _as_json(one) for label, one in supplies.selections(need.sources).items()}
-    if (data := need.spec.data) and data.name:
-        found["data"] = {"sent": [{"path": data.name, "size": data.size}], "left_out": []}
+    if (data := need.spec.data) and data.kind == "url":
+        found["data"] = {"sent": [{"path": data.file_name, "size": data.size}], "left_out": []}
     return {"files": found}
 
 
@@ -28,8 +28,8 @@ def show_inputs(supplies: Supplies, need: Need) -> None:
             show("Left out:")
             left_out = sorted(selection.left_out.items(), key=lambda one: list(Reason).index(one[1]))
             _show_some([f"{_shown(name)}  ({reason.value})" for name, reason in left_out])
-    if (data := need.spec.data) and data.name:
-        show(f"\n/data gets {data.name}, which the provider downloads.")
+    if (data := need.spec.data) and data.kind == "url":
+        show(f"\n/data gets {_shown(data.file_name)}, which the provider downloads.")
 
 
 def _as_json(selection: Selection) -> dict[str, object]:

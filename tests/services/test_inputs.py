@@ -33,7 +33,7 @@ class Download(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = gzip.compress(b"1,2\n")
-        self.send_response(200 if self.path == "/files/41/download" else 404)
+        self.send_response(200 if self.path in ("/files/41/download", "/rows.csv") else 404)
         self.send_header("Content-Disposition", 'attachment; filename="rows.csv"')
         self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Length", str(len(body)))
@@ -105,6 +105,13 @@ def test_data_from_a_url_is_downloaded_once_and_only_from_an_open_network(yard, 
     data = Input(kind="url", digest="0" * 64, size=1, url=str(httpx.URL(web).copy_with(host="127.0.0.2")))
     task = yard.chain.submit(image=yard.engine.images["shell"], spec=encode_spec(Spec(data=data)))
     assert yard.market.job(task).wait(60).cause == "url_not_allowed"
+
+
+def test_a_dry_run_names_the_file_of_a_data_url(yard, cli, web):
+    yard.add_daemon()
+    flags = ["--gpu", "cpu", "--image", yard.engine.images["shell"], "--data", f"{web}/rows.csv", "--dry-run"]
+    assert [one["path"] for one in cli("run", *flags, "--json").json["files"]["data"]["sent"]] == ["rows.csv"]
+    assert "/data gets rows.csv, which the provider downloads" in cli("run", *flags).out
 
 
 def test_input_that_never_arrives_is_the_jobs_failure(yard):

@@ -8,7 +8,6 @@ from contextlib import closing
 from email.headerregistry import HeaderRegistry
 from email.message import Message
 from email.utils import collapse_rfc2231_value
-from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 import httpx
@@ -52,12 +51,12 @@ def file_at(http: httpx.Client, url: str) -> Input:
     name = offered or reached or typed or "data"
     if name != typed:
         log.warning("The job finds its data in /data under the name %s.", quote(name))
-    # Any provider takes the URL's own name, and only a newer one can be told another.
-    is_implied = name == (PurePosixPath(unquote(urlsplit(url).path)).name or "data")
     version = told.get("ETag") or told.get("Last-Modified") or secrets.token_hex()
     size = min(int(told.get("Content-Length", 0)), 2**61)
     digest = hashlib.sha256(f"{url} {version} {size} {name}".encode()).hexdigest()
-    return Input(kind="url", digest=digest, size=size, url=url, name=None if is_implied else name)
+    found = Input(kind="url", digest=digest, size=size, url=url)
+    # Any provider takes the URL's own name, and only a newer one can be told another.
+    return found if found.file_name == name else found.model_copy(update={"name": name})
 
 
 def _name_in_url(url: str) -> str:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import Annotated, Literal
+from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Tag, ValidationError
 
@@ -67,6 +69,11 @@ class Input(Document):
     url: Text | None = None
     name: Text | None = None  # Of a URL's file, if not the URL's own.
     links: bool = False  # Whether the archive holds any.
+
+    @property
+    def file_name(self) -> str:
+        """What a URL's file is called in its folder."""
+        return PurePosixPath(self.name or unquote(urlsplit(self.url or "").path)).name or "data"
 
 
 class Spec(Document):

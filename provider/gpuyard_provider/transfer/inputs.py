@@ -6,8 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
 
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.spec import Input
@@ -69,8 +68,8 @@ class _Gatherer:
     def _archive_of(self, wanted: Input, folder: str) -> Path:
         if wanted.kind == "url":
             url = self._brief.sealed.data_url or wanted.url or ""
-            name = PurePosixPath(wanted.name or unquote(urlsplit(url).path)).name
-            name = name if name and archive.is_plain_name(name) else "data"
+            name = wanted.model_copy(update={"url": url}).file_name
+            name = name if archive.is_plain_name(name) else "data"
             version = hashlib.sha256(json.dumps(["url", wanted.digest, name]).encode()).hexdigest()
             return self._cached(version, folder, lambda part: self._fetch_file(url, name, part))
         if self._bucket:
