@@ -116,12 +116,12 @@ class Reconciler:
                 self._scout.postpone(event.task, _RETRY_PAUSE * attempts[event.job] ** 2)
 
     def _send(self, actions: list[Action]) -> None:
-        sent = self.dispatcher.sent
+        sent, refused = self.dispatcher.sent, self.dispatcher.refused
         self.dispatcher.send([action for action in actions if isinstance(action, ChainAction)])
-        if self.dispatcher.sent > sent:
+        if self.dispatcher.sent > sent or self.dispatcher.refused > refused:
             self._shop.caretaker.health.look_soon("gas")
-            if self._provider.reader.node.mines_on_demand:
-                self._watcher.heads.hurry()
+        if self.dispatcher.sent > sent and self._provider.reader.node.mines_on_demand:
+            self._watcher.heads.hurry()
 
     def _look_for_work(self) -> list[Action]:
         needs_bucket = not self.seen.has_gateway or self.seen.gateway_unreachable

@@ -22,6 +22,7 @@ _GATHER_SECONDS = 0.02
 class Dispatcher:
     def __init__(self, sender: Sender, calls: Calls, notices: Notices) -> None:
         self.sent = 0
+        self.refused = 0
         self.fees = 0
         self._sender = sender
         self._calls = calls
@@ -68,7 +69,7 @@ class Dispatcher:
             try:
                 self._pending.append(self._sender.send(call))
             except Error as error:
-                self._refused_at[call] = now
+                self.refused, self._refused_at[call] = self.refused + 1, now
                 self._notices.warn(str(error))
             else:
                 self.sent, self._sent_at = self.sent + 1, now
