@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import docker
 from docker.errors import APIError, NotFound
 
 from gpuyard_protocol.errors import Error
@@ -244,7 +245,7 @@ class DockerRuntime:
             for part in (Phase.DATA, Phase.TRAIN, "loader"):
                 self._detach(self._name(run, part))
                 with suppress(NotFound):
-                    api.remove_container(self._name(run, part), force=True, v=True)
+                    _remove_container(api, self._name(run, part))
             for volume in self._volumes(self._name(run, "folder-")):
                 with suppress(NotFound):
                     api.remove_volume(volume)
@@ -267,6 +268,16 @@ def remove_all_runs(host: str, owner: str) -> None:
     runtime = DockerRuntime(host, owner, Sandbox())
     for run in runtime.runs():
         runtime.remove(run)
+
+
+def _remove_container(api: docker.APIClient, name: str) -> None:
+    try:
+        api.remove_container(name, force=True, v=True)
+    except APIError as error:
+        if "already in progress" not in str(error.explanation):
+            raise
+        # Begun by a daemon that has since been killed.
+        api.wait(name, timeout=api.timeout, condition="removed")
 
 
 def _opening(folder: str, podman: bool) -> bytes:
