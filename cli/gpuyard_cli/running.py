@@ -37,7 +37,7 @@ def announce(prepared: Prepared, request: JobRequest) -> None:
 def leave(session: Session, job: Job, prepared: Prepared, as_json: bool) -> None:
     with _detaching(job):
         if session.courier.owed():
-            tell(f"Job {job.id} is submitted. Staying until it has its files.")
+            tell("Staying until it has its files.")
         session.courier.finish(queued_too=True)
     if len(prepared.orders) == 1:
         outcome = job.status()

@@ -96,7 +96,6 @@ def _log_is_whole(seen):
         judged.update(ends)
         if len(ends) > 1 or (last and ends != [f"last {attempt} {last}."]):
             yield f"Job {seen.job}, attempt {attempt}: the log should have one last line, and has {ends}."
-    judged["Terminated"] = 1  # What a shell says of a program that a stop has ended.
     if strays := [line[:40] for line in seen.log if line not in judged and not line.startswith("gpuyard: ")]:
         yield f"Job {seen.job} has lines in its log that it never printed: {strays[:3]}"
     if seen.has_run and not seen.lines("out", seen.attempts):

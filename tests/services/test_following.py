@@ -50,9 +50,9 @@ def test_a_long_log_has_every_line_once(yard):
 def test_print_and_a_bar_show_while_the_job_runs_and_a_kill_repeats_nothing(yard):
     daemon = yard.add_daemon()
     program = (
-        "import os, sys, time\nprint('plain'); sys.stderr.write('\\r10%\\r20%')\n"
-        "while not os.path.exists('/go'): time.sleep(0.1)\n"
-        "sys.stderr.write('\\r30%\\n'); time.sleep(0.2); print(os.environ['KEY'])"
+        "import os, sys, time\ndef hold(flag):\n  while not os.path.exists(flag): time.sleep(0.1)\n"
+        "print('plain'); hold('/bar'); sys.stderr.write('\\r10%\\r20%'); hold('/go')\n"
+        "sys.stderr.write('\\r30%\\n'); time.sleep(1); print(os.environ['KEY'])"
     )
     job = yard.submit(
         ["python", "-c", program],
@@ -60,7 +60,9 @@ def test_print_and_a_bar_show_while_the_job_runs_and_a_kill_repeats_nothing(yard
         secrets={"KEY": "hunter2"},
         providers=[daemon.address],
     )
-    eventually(lambda: job.status().status == "training" and {"plain", "10%"} <= set(job.logs()))
+    eventually(lambda: job.status().status == "training" and "plain" in job.logs())
+    yard.release("/bar")  # Only now, as an engine keeps no order between the two streams.
+    eventually(lambda: "10%" in job.logs())
     daemon.kill()
     yard.release()
     daemon.start()

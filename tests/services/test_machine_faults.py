@@ -26,7 +26,10 @@ def test_a_job_that_exits_cleanly_as_systemd_restarts_docker_is_retried_for_free
     try:
         with closing(Yard(chain, replace(shared_engine, host=engine.start()), tmp_path / "yard")) as yard:
             yard.add_daemon(price=1000)
-            job = yard.submit("trap 'exit 0' TERM; echo began; sleep 900 & wait", retries=1)
+            # Behind env, as a job that runs under a shell ends with 15 on SIGTERM.
+            job = yard.submit(
+                ["env", "sh", "-c", "trap 'exit 0' TERM; echo began; sleep 900 & wait"], retries=1
+            )
             eventually(lambda: job.status().status == "training" and "began" in job.logs())
             engine.restart()
             first = eventually(lambda: (task := chain.reader.task(job.id)).ended and task)

@@ -129,9 +129,7 @@ def test_a_script_stopped_by_its_time_limit_looks_as_it_does_locally_and_loses_n
     assert of_the_script(screen) == [line for line in of_the_script(at_home) if "/resolve/" not in line], (
         shown
     )
-    widths = [
-        {len(line) for line in one.lines if "100%|" in line and "epoch" in line} for one in (screen, at_home)
-    ]
+    widths = [{len(line) for line in one.lines if line.startswith("epoch 3:")} for one in (screen, at_home)]
     assert widths[0] == widths[1] != set()
     assert screen.colour_of("193 parameters") == at_home.colour_of("193 parameters") == "green"
 

@@ -141,10 +141,10 @@ class Yard:
         found = self.engine.api.containers(all=True, filters=filters)
         return [container for container in found if container["Labels"].get("gpuyard.owner") in owners]
 
-    def release(self):
+    def release(self, flag="/go"):
         """Lets the train containers that run HOLD go on."""
         for container in eventually(lambda: self.containers(status="running", name="train")):
-            self.engine.api.exec_start(self.engine.api.exec_create(container, ["touch", "/go"]))
+            self.engine.api.exec_start(self.engine.api.exec_create(container, ["touch", flag]))
 
     def close(self):
         self.market.close()
