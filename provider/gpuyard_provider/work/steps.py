@@ -20,8 +20,7 @@ def step_of(run: Run, brief: Brief, machine: Machine, files: RunFiles) -> Step:
     hosts = hosts_of(run.devices) if run.needs else ()
     gpus = sum(not device.is_cpu for device in devices) // (len(hosts) or 1)
     facts = {"JOB": run.job, "TASK": run.task, "ATTEMPT": run.attempt, "GPU_COUNT": gpus}
-    # A program with no terminal takes the width of its progress bar from these.
-    env = dict(zip(("COLUMNS", "LINES"), map(str, brief.sealed.screen or ()), strict=False))
+    env = _screen_variables(*brief.sealed.screen) if brief.sealed.screen else {}
     env |= spec.env | brief.sealed.secrets | {f"GPUYARD_{name}": str(value) for name, value in facts.items()}
     if hosts:
         means = (env, Grant(nvidia=run.devices[:gpus]), _smallest_share(devices) * (run.size // len(hosts)))
@@ -49,3 +48,8 @@ def step_of(run: Run, brief: Brief, machine: Machine, files: RunFiles) -> Step:
 
 def _smallest_share(devices: list[Device]) -> Limits:
     return Limits(*map(min, zip(*(astuple(device.share) for device in devices if device.share), strict=True)))
+
+
+def _screen_variables(columns: int, lines: int) -> dict[str, str]:
+    """A program with no terminal sizes its progress bar by these. tqdm reads only its own."""
+    return {"COLUMNS": str(columns), "LINES": str(lines), "TQDM_NCOLS": str(columns - 1)}
