@@ -17,9 +17,9 @@ from figures import client_of, local_market, timed
 from gpuyard_devnet.market import Devnet, Layout
 from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.providers import start_daemon
-from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.local.files import write_toml
 from gpuyard_protocol.model.images import parse_image
-from gpuyard_protocol.settings.files import write_toml
 from gpuyard_provider.config import provider_files
 from gpuyard_provider.provider import Provider
 from gpuyard_provider.runs import Phase

@@ -11,18 +11,18 @@ from pathlib import Path
 
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
-from gpuyard_protocol.chain.abi import load_abi
-from gpuyard_protocol.chain.calls import Call, Calls
+from gpuyard_protocol.chain.abi.codec import load_abi
+from gpuyard_protocol.chain.contract.calls import Call, Calls
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.deploy import deploy_market
 from gpuyard_protocol.chain.funds import Funds
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
+from gpuyard_protocol.local.keys import parse_key
 from gpuyard_protocol.model.events import TaskSubmitted
 from gpuyard_protocol.model.gpus import parse_gpu
 from gpuyard_protocol.model.spec import Spec, decode_spec, encode_spec
 from gpuyard_protocol.model.types import Ending, Order, Reason, Rules, Status, Terms, Update
-from gpuyard_protocol.settings.keys import parse_key
 from gpuyard_protocol.wire.sealed_specs import Binding, Sealed, seal_spec
 from gpuyard_protocol.wire.sealing import encryption_key
 

@@ -16,14 +16,14 @@ from gpuyard_devnet.accounts import funded_account
 from gpuyard_devnet.market import Devnet, Layout
 from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.providers import start_daemon, wait_until_open
-from gpuyard_protocol.chain.calls import Calls
+from gpuyard_protocol.chain.contract.calls import Calls
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.funds import Funds
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
+from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.gpus import gpu_id
 from gpuyard_protocol.model.types import GpuClass, Order, Terms
-from gpuyard_protocol.settings.config import Config
 
 CLUSTERS, TASKS, PROVIDERS = 10_000, 100_000, 200
 # A tenth of each are of the class that the measured job and daemon use.

@@ -15,8 +15,8 @@ from figures import Figure, client_of, local_market, timed
 from gpuyard_devnet.market import Devnet, Layout
 from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.providers import start_daemon
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.settings.files import write_toml
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.local.files import write_toml
 from gpuyard_provider.background import in_background
 from gpuyard_provider.config import provider_files
 

@@ -21,16 +21,16 @@ from gpuyard_devnet.accounts import funded_account
 from gpuyard_devnet.market import start_stats
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
-from gpuyard_protocol.chain.calls import Calls
+from gpuyard_protocol.chain.contract.calls import Calls
+from gpuyard_protocol.chain.contract.fingerprints import fingerprint
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.deploy import deploy_market
-from gpuyard_protocol.chain.fingerprints import fingerprint
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
+from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.gpus import parse_gpu
 from gpuyard_protocol.model.spec import Spec, encode_spec
 from gpuyard_protocol.model.types import Ending, Order, Reason, Rules, Terms, Update
-from gpuyard_protocol.settings.config import Config
 from gpuyard_stats.database import Database
 from gpuyard_stats.indexer import Indexer
 from gpuyard_stats.refresher import Refresher

@@ -16,8 +16,8 @@ from web3.types import Wei
 import gpuyard
 from figures import Figure, client_of, local_market, timed
 from gpuyard_devnet.market import Devnet, Layout
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.model.gpus import gpu_id
 from gpuyard_protocol.model.spec import Spec, encode_spec
 

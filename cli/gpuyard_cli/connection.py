@@ -13,7 +13,7 @@ from eth_account.signers.local import LocalAccount
 from gpuyard._session import Session
 from gpuyard_cli.options import Where
 from gpuyard_protocol.errors import InputError
-from gpuyard_protocol.settings.keys import keystore_path, load_key
+from gpuyard_protocol.local.keys import keystore_path, load_key
 
 if TYPE_CHECKING:
     from gpuyard_cli.progress import Screen

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVa
 import typer
 
 if TYPE_CHECKING:
-    from gpuyard_protocol.settings.config import Config
+    from gpuyard_protocol.local.config import Config
 
 P = ParamSpec("P")
 F = TypeVar("F")
@@ -51,7 +51,7 @@ class Where:
     stats: Annotated[str | None, typer.Option(metavar="URL", help="A stats service [GPUYARD_STATS].")]
 
     def config(self) -> "Config":
-        from gpuyard_protocol.settings.config import load_config
+        from gpuyard_protocol.local.config import load_config
 
         return load_config(self.rpc, self.scheduler, self.stats)
 

@@ -1,6 +1,6 @@
 """Checks on an address that is about to be given money for good."""
 
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.errors import InputError
 
 # Below it are the chain's built-in contracts, and burn addresses such as 0x…dEaD.

@@ -13,8 +13,8 @@ from gpuyard_cli.fetching import collect
 from gpuyard_cli.following import follow
 from gpuyard_cli.outcomes import headline, outcome_json, show_outcome
 from gpuyard_cli.terminal import show, show_json, tell
+from gpuyard_protocol.local.files import check_writable
 from gpuyard_protocol.model.gpus import format_gpu, gpu_name
-from gpuyard_protocol.settings.files import check_writable
 
 
 def check_output(output: Path) -> None:

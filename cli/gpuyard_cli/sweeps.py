@@ -18,9 +18,9 @@ from gpuyard_cli.connection import screen
 from gpuyard_cli.outcomes import outcome_json
 from gpuyard_cli.terminal import show_json, show_table, table_lines, tell
 from gpuyard_protocol.errors import InputError, RpcUnavailableError
+from gpuyard_protocol.local.files import check_writable
 from gpuyard_protocol.model.text import printable
 from gpuyard_protocol.model.units import Currency
-from gpuyard_protocol.settings.files import check_writable
 
 _LOOK_SECONDS = 1
 _QUIET_SECONDS = 5

@@ -11,9 +11,9 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.local.config import redact_url
+from gpuyard_protocol.local.proxies import http_client
 from gpuyard_protocol.model.types import Profile
-from gpuyard_protocol.settings.config import redact_url
-from gpuyard_protocol.settings.proxies import http_client
 from gpuyard_protocol.wire.stats import (
     ClusterPage,
     ClusterRow,

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from gpuyard._declines import why_all_declined
 from gpuyard._session import Session
-from gpuyard_protocol.chain.clock import ChainClock
+from gpuyard_protocol.chain.rpc.clock import ChainClock
 from gpuyard_protocol.errors import Error, RevertError, RpcUnavailableError
 from gpuyard_protocol.model.types import Task
 

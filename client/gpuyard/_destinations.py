@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from gpuyard_protocol.errors import ResultError
-from gpuyard_protocol.settings.config import state_folder
+from gpuyard_protocol.local.config import state_folder
 from gpuyard_protocol.wire.archive import by_name, reading
 
 PART_PREFIX = ".gpuyard-"

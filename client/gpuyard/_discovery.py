@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from gpuyard._advice import StatsError
 from gpuyard._session import Session
-from gpuyard_protocol.chain.node import TooManyRequestsError
-from gpuyard_protocol.chain.rpc import NodeError
+from gpuyard_protocol.chain.rpc.client import NodeError
+from gpuyard_protocol.chain.rpc.node import TooManyRequestsError
 from gpuyard_protocol.errors import ChainError, InputError
 from gpuyard_protocol.model.events import TaskSubmitted
 from gpuyard_protocol.model.spec import Spec, decode_spec

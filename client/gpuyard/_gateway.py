@@ -16,8 +16,8 @@ from gpuyard._channel import DownError, Kind, NothingThereError, check_room
 from gpuyard._progress import Advance, Progress
 from gpuyard._session import Session
 from gpuyard_protocol.errors import GatewayError, InputError
+from gpuyard_protocol.local.config import parse_url
 from gpuyard_protocol.model.types import MarketId, Profile, Task
-from gpuyard_protocol.settings.config import parse_url
 from gpuyard_protocol.wire.gateway import (
     CHECKPOINT_PATH,
     INPUT_PATH,

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from gpuyard_protocol.settings.config import state_folder
-from gpuyard_protocol.settings.database import Database
+from gpuyard_protocol.local.config import state_folder
+from gpuyard_protocol.local.database import Database
 
 UNREAD = ""  # The name of a job whose spec has not been read yet.
 

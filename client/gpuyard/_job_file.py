@@ -13,8 +13,8 @@ import yaml
 from gpuyard._request import JobRequest
 from gpuyard._yaml_traps import at, check_scalar, check_shell_text, check_words
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.files import LineError, read_text
 from gpuyard_protocol.model.text import quote, suggestion
-from gpuyard_protocol.settings.files import LineError, read_text
 
 VERSION = 2
 _LARGEST = 64 * 1024

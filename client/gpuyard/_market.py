@@ -12,9 +12,9 @@ from gpuyard._request import PUBLIC_NOTICE, JobRequest
 from gpuyard._session import Session
 from gpuyard._submitting import submit
 from gpuyard._supplies import Supplies
+from gpuyard_protocol.local.config import load_config
+from gpuyard_protocol.local.keys import load_key, parse_key
 from gpuyard_protocol.model.units import Amount
-from gpuyard_protocol.settings.config import load_config
-from gpuyard_protocol.settings.keys import load_key, parse_key
 
 log = logging.getLogger("gpuyard")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.model.gpus import gpu_name, parse_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode
 

@@ -16,7 +16,7 @@ from gpuyard._terms import terms_of
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.addresses import parse_address
 from gpuyard_protocol.model.images import parse_image
-from gpuyard_protocol.model.names import image_name, normalise
+from gpuyard_protocol.model.labels import image_name, normalise
 from gpuyard_protocol.model.spec import VERSION, Spec, build_spec, encode_spec
 from gpuyard_protocol.model.text import quote, suggestion
 from gpuyard_protocol.model.types import Rules, Terms

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.files import read_text
 from gpuyard_protocol.model.images import Login, parse_image
 from gpuyard_protocol.model.spec import check_env_name
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.files import read_text
 
 _LARGEST_ENV_FILE = 64 * 1024
 # python-dotenv always turns the \n and \t of "C:\new\table" into other characters.

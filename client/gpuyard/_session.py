@@ -13,15 +13,15 @@ from gpuyard._probing import Prober
 from gpuyard._progress import Progress, unseen
 from gpuyard._s3 import S3
 from gpuyard._stash import Stash
-from gpuyard_protocol.chain.calls import Calls
+from gpuyard_protocol.chain.contract.calls import Calls
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.funds import Funds
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.spec import Spec, decode_spec
 from gpuyard_protocol.model.types import Order, Task
-from gpuyard_protocol.settings.config import Config
 from gpuyard_protocol.wire.sealed_specs import Binding, open_spec
 
 if TYPE_CHECKING:

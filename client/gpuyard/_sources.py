@@ -10,9 +10,9 @@ from gpuyard._inputs.include import check_pattern
 from gpuyard._secrets import Vault
 from gpuyard._settings import Settings, about
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.config import parse_url
 from gpuyard_protocol.model.images import Login
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.config import parse_url
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from gpuyard_protocol.settings.config import state_folder
+from gpuyard_protocol.local.config import state_folder
 
 
 class Stash:

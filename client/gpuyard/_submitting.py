@@ -11,8 +11,8 @@ from gpuyard._sealing import final_orders
 from gpuyard._session import Session
 from gpuyard._supplies import Supplies
 from gpuyard._terms import longest_life
-from gpuyard_protocol.chain.intents import DAY, Intent
-from gpuyard_protocol.chain.sender import Receipt
+from gpuyard_protocol.chain.tx.intents import DAY, Intent
+from gpuyard_protocol.chain.tx.sender import Receipt
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.events import TaskSubmitted
 from gpuyard_protocol.model.types import Order, Reason

@@ -19,10 +19,10 @@ from gpuyard._session import Session
 from gpuyard._settings import about
 from gpuyard._sources import BucketPath, Sources
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.proxies import http_client
 from gpuyard_protocol.model.images import Image, parse_image
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.proxies import http_client
 from gpuyard_protocol.wire import archive
 from gpuyard_protocol.wire.bucket import URL_SECONDS, ListedFile
 from gpuyard_protocol.wire.registry import RegistryDownError, Repository

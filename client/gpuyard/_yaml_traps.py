@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
+from gpuyard_protocol.local.files import LineError
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.files import LineError
 
 _PROGRAM = re.compile(
     r"(\./\S+|python[0-9.]*|pip3?|uv|conda|bash|sh|torchrun|accelerate|deepspeed|cd|ls|git|nvidia-smi)( |$)"

@@ -2,8 +2,8 @@
 
 from eth_account.signers.local import LocalAccount
 
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.settings.keys import new_key
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.local.keys import new_key
 
 FUNDS = 1000 * 10**18
 

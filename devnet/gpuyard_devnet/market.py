@@ -19,11 +19,11 @@ from gpuyard_devnet.processes import Processes, free_port
 from gpuyard_devnet.providers import LocalProvider, add_provider, stop_daemons, wait_until_open
 from gpuyard_devnet.registry import start_registry
 from gpuyard_protocol.chain.deploy import deploy_market
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.types import Rules
-from gpuyard_protocol.settings.config import Config
 
 # No stake, so that a core ABI script can list, and short windows, so that a retry can be watched.
 RULES = Rules(start_window=120, grace=120, min_heartbeat=10)

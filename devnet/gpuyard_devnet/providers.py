@@ -12,10 +12,10 @@ from gpuyard_devnet.commands import start_command
 from gpuyard_devnet.footprint import Footprint
 from gpuyard_devnet.process_tree import end_trees
 from gpuyard_devnet.processes import Processes, free_port
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.types import ClusterMode
-from gpuyard_protocol.settings.config import Config
 from gpuyard_provider.daemon import LOCK_FILE
 from gpuyard_provider.host.nvidia import find_nvidia_gpus
 from gpuyard_provider.initialise import initialise, merged

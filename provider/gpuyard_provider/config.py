@@ -11,14 +11,14 @@ from eth_account.signers.local import LocalAccount
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.config import Address, RpcUrl, Url, config_folder, parse_url
+from gpuyard_protocol.local.files import read_text, read_toml
+from gpuyard_protocol.local.keys import read_keystore
 from gpuyard_protocol.model.gpus import gpu_names
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.units import parse_duration, parse_size
 from gpuyard_protocol.model.validation import Document, checked_by
-from gpuyard_protocol.settings.config import Address, RpcUrl, Url, config_folder, parse_url
-from gpuyard_protocol.settings.files import read_text, read_toml
-from gpuyard_protocol.settings.keys import read_keystore
 
 
 def parse_listen(text: str) -> tuple[str, int]:

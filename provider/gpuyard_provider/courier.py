@@ -3,8 +3,8 @@
 import httpx
 from eth_account.signers.local import LocalAccount
 
+from gpuyard_protocol.local.proxies import http_client
 from gpuyard_protocol.model.types import MarketId
-from gpuyard_protocol.settings.proxies import http_client
 from gpuyard_protocol.wire.reports import SIGNATURE_HEADER
 from gpuyard_protocol.wire.signing import Purpose, sign_body
 

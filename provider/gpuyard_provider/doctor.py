@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.local.config import redact_url
+from gpuyard_protocol.local.proxies import http_client
 from gpuyard_protocol.model.units import parse_size
-from gpuyard_protocol.settings.config import redact_url
-from gpuyard_protocol.settings.proxies import http_client
 from gpuyard_provider.config import ProviderConfig, ProviderFiles, provider_files
 from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.host import checks

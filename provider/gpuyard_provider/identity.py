@@ -13,9 +13,9 @@ from typing import Literal
 from pydantic import ValidationError
 
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.local.files import write_private
 from gpuyard_protocol.model.types import ClusterMode, Profile
 from gpuyard_protocol.model.validation import Document
-from gpuyard_protocol.settings.files import write_private
 from gpuyard_protocol.wire.sealing import encryption_key
 from gpuyard_provider.gateway.certificate import certificate_hash, write_certificate
 from gpuyard_provider.host.reachability import probe_gateway

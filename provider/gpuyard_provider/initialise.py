@@ -13,11 +13,11 @@ from eth_account.signers.local import LocalAccount
 from pydantic import ValidationError
 
 from gpuyard_protocol.errors import Error, InputError
+from gpuyard_protocol.local.config import Config, state_folder
+from gpuyard_protocol.local.files import write_private, write_toml
+from gpuyard_protocol.local.keys import new_key, write_keystore
 from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.model.validation import first_problem
-from gpuyard_protocol.settings.config import Config, state_folder
-from gpuyard_protocol.settings.files import write_private, write_toml
-from gpuyard_protocol.settings.keys import new_key, write_keystore
 from gpuyard_provider.config import ProviderConfig, ProviderFiles, parse_listen, provider_files
 from gpuyard_provider.gateway.certificate import write_certificate
 from gpuyard_provider.host.machine import DISK_PARTS, Machine, free_for_jobs

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
+from gpuyard_protocol.local.database import DamagedError, Database, set_aside
 from gpuyard_protocol.model.types import Ending
-from gpuyard_protocol.settings.database import DamagedError, Database, set_aside
 from gpuyard_provider.journal_backup import Backup
 from gpuyard_provider.runs import Run
 

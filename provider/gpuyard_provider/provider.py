@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 
-from gpuyard_protocol.chain.calls import Call, Calls
+from gpuyard_protocol.chain.contract.calls import Call, Calls
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.funds import Funds
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import NotFoundError
 from gpuyard_protocol.model.events import Event
 from gpuyard_protocol.model.types import Cluster, ClusterMode

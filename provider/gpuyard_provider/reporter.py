@@ -7,9 +7,9 @@ import httpx
 from eth_account.signers.local import LocalAccount
 from pydantic import ValidationError
 
+from gpuyard_protocol.local.config import redact_url
 from gpuyard_protocol.model.types import MarketId
 from gpuyard_protocol.model.validation import first_problem
-from gpuyard_protocol.settings.config import redact_url
 from gpuyard_protocol.wire.reports import REPORTS_PATH, Report
 from gpuyard_provider.courier import Courier
 from gpuyard_provider.journal import Journal, QueuedReport

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from gpuyard_protocol.model.events import Log
 from gpuyard_protocol.model.types import Block

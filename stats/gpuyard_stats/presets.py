@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.files import read_toml
 from gpuyard_protocol.model.gpus import gpu_names
 from gpuyard_protocol.model.images import parse_image
-from gpuyard_protocol.model.names import normalise
+from gpuyard_protocol.model.labels import normalise
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.validation import Document
-from gpuyard_protocol.settings.files import read_toml
 
 # Each image, by its GPU and framework.
 Presets = Mapping[tuple[str, str], str]

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Table
 
-from gpuyard_protocol.chain.fingerprints import fingerprint
+from gpuyard_protocol.chain.contract.fingerprints import fingerprint
 from gpuyard_protocol.errors import ChainError, InputError
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.gpus import gpu_name
-from gpuyard_protocol.model.names import UNKNOWN, image_name, normalise
+from gpuyard_protocol.model.labels import UNKNOWN, image_name, normalise
 from gpuyard_protocol.model.spec import decode_spec
 from gpuyard_stats import schema
 

@@ -14,12 +14,12 @@ from pathlib import Path
 import uvicorn
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.errors import Error, InputError
+from gpuyard_protocol.local.config import parse_rpc_url
 from gpuyard_protocol.model.addresses import parse_address
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.config import parse_rpc_url
 from gpuyard_stats.api import create_app
 from gpuyard_stats.api.context import Context
 from gpuyard_stats.database import Database

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, insert, select
 
 from gpuyard_protocol.model.events import Log
-from gpuyard_protocol.model.names import normalise
+from gpuyard_protocol.model.labels import normalise
 from gpuyard_protocol.wire.reports import Ping, Report
 from gpuyard_stats import schema
 from gpuyard_stats.current_clusters import renew_clusters, touched_clusters

@@ -18,10 +18,10 @@ from gpuyard_devnet.private_engine import PrivateEngine
 from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.registry import start_registry
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.gpus import parse_gpu
 from gpuyard_protocol.model.spec import Spec, encode_spec
 from gpuyard_protocol.model.types import Order, Terms
-from gpuyard_protocol.settings.config import Config
 from support.chain import Chain
 from support.rpc_proxy import RpcProxy
 from support.yard import Engine, Yard

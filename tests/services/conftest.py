@@ -59,8 +59,8 @@ def anvil(tmp_path_factory):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("gpuyard_protocol.chain.rpc._PAUSES", (0, 0, 0))
-    monkeypatch.setattr("gpuyard_protocol.chain.sender._REBROADCAST_SECONDS", 0)
+    monkeypatch.setattr("gpuyard_protocol.chain.rpc.client._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("gpuyard_protocol.chain.tx.sender._REBROADCAST_SECONDS", 0)
 
 
 @pytest.fixture

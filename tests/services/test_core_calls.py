@@ -3,10 +3,10 @@
 import pytest
 
 from gpuyard_devnet.processes import free_port
-from gpuyard_protocol.chain.abi import load_abi
-from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.abi.codec import load_abi
+from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.errors import Error, NotFoundError, RevertError
-from gpuyard_protocol.settings.keys import new_key
+from gpuyard_protocol.local.keys import new_key
 from support.chain import PIN
 
 ABI = load_abi("Scheduler")

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gpuyard_devnet.processes import free_port
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.model.events import TaskAssigned, TaskEnded
 from gpuyard_protocol.model.types import ClusterMode
 from gpuyard_provider.config import provider_files

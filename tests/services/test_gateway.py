@@ -13,9 +13,9 @@ import pytest
 
 from gpuyard._gateway import Gateway
 from gpuyard_devnet.processes import free_port
+from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.types import Ending, MarketId, Profile, Reason
-from gpuyard_protocol.settings.keys import new_key
 from gpuyard_protocol.wire.signing import GatewayRequest
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.gateway import guards

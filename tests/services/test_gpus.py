@@ -12,8 +12,8 @@ from docker.errors import APIError
 
 from gpuyard_devnet.processes import free_port
 from gpuyard_devnet.providers import start_daemon
+from gpuyard_protocol.local.files import write_toml
 from gpuyard_protocol.model.types import ClusterMode
-from gpuyard_protocol.settings.files import write_toml
 from gpuyard_provider.config import ProviderConfig, provider_files
 from gpuyard_provider.initialise import merged
 from support.commands import run_command, settings

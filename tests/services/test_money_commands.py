@@ -4,9 +4,9 @@ import io
 
 import pytest
 
-from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.contract.calls import Call
+from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.types import ClusterMode
-from gpuyard_protocol.settings.keys import new_key
 from support.awkward_token import deploy_awkward_token
 from support.chain import PIN
 from support.commands import run_command

@@ -6,7 +6,7 @@ import pytest
 
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes, free_port
-from gpuyard_protocol.chain.node import Node, may_have_logs, to_block
+from gpuyard_protocol.chain.rpc.node import Node, may_have_logs, to_block
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
 from support.rpc_proxy import RpcProxy, delay, drop_answer, drop_request, http_status, rpc_error
 from support.waiting import eventually
@@ -16,7 +16,7 @@ KEY, PASSWORD = "k3y0123456789abcdef", "hunter2"
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("gpuyard_protocol.chain.rpc._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("gpuyard_protocol.chain.rpc.client._PAUSES", (0, 0, 0))
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ import gpuyard
 from gpuyard._history import History
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
-from gpuyard_protocol.chain.calls import Call
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.outbox import Outbox
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.contract.calls import Call
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.outbox import Outbox
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import Error, WaitTimeoutError
 from support.chain import PIN, Chain
 from support.commands import settings, start_command
@@ -196,7 +196,7 @@ def test_a_record_that_cannot_be_written_does_not_hide_the_number(market, monkey
         raise Error("The disk is full.")
 
     monkeypatch.setattr(History, "add", fail)
-    monkeypatch.setattr("gpuyard_protocol.chain.journal.TransactionJournal.forget_intent", fail)
+    monkeypatch.setattr("gpuyard_protocol.chain.tx.journal.TransactionJournal.forget_intent", fail)
     assert market.submit(**JOB).id == 0
     assert "Job 0 is submitted" in caplog.text
 

@@ -8,7 +8,7 @@ import pytest
 
 from gpuyard_devnet.commands import start_command
 from gpuyard_devnet.processes import free_port
-from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.model.types import ClusterMode
 from gpuyard_protocol.model.units import Currency
 from support.commands import run_command

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from gpuyard_protocol.chain.node import Node
+from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.errors import InputError, RpcUnavailableError
 
 
@@ -33,7 +33,7 @@ class Socks5(socketserver.BaseRequestHandler):
 
 @pytest.fixture
 def socks(monkeypatch):
-    monkeypatch.setattr("gpuyard_protocol.chain.rpc._PAUSES", ())
+    monkeypatch.setattr("gpuyard_protocol.chain.rpc.client._PAUSES", ())
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks5) as server:

@@ -11,10 +11,10 @@ import gpuyard
 from gpuyard_devnet.market import start_stats
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
-from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.chain.deploy import scheduler_creation
+from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.types import Rules
-from gpuyard_protocol.settings.config import Config
 from gpuyard_provider.background import keep_doing
 from support.chain import Chain
 from support.rpc_proxy import RpcProxy, rpc_error

@@ -2,7 +2,7 @@
 
 from eth_abi import encode
 
-from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.model.addresses import ZERO_ADDRESS
 from gpuyard_protocol.model.types import Reason, Status
 from support.chain import PIN

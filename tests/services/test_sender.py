@@ -8,22 +8,22 @@ import pytest
 from gpuyard_devnet.accounts import funded_account
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
-from gpuyard_protocol.chain.calls import Call
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.contract.calls import Call
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import ChainError, InsufficientFundsError, RevertError, WaitTimeoutError
+from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.types import ClusterMode
-from gpuyard_protocol.settings.keys import new_key
 from support.rpc_proxy import RpcProxy, drop_answer, drop_request, http_status, repeat, rpc_error
 
 BROADCAST = "eth_sendRawTransaction"
 EVERY_TRY, GWEI = 4, 10**9
 PAY_FIVE_TIMES = """
 import sys
-from gpuyard_protocol.chain.calls import Call
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.sender import Sender
-from gpuyard_protocol.settings.keys import parse_key
+from gpuyard_protocol.chain.contract.calls import Call
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
+from gpuyard_protocol.local.keys import parse_key
 
 sender = Sender(Node(sys.argv[1]), parse_key(sys.argv[2]))
 print(flush=True)
@@ -169,7 +169,7 @@ def test_a_call_that_reverts_only_when_mined_is_named_too(chain, proxy, sender):
 @pytest.fixture
 def slow_node(tmp_path, monkeypatch):
     """A node that mines only when told to, where any transaction counts as stuck at once."""
-    monkeypatch.setattr("gpuyard_protocol.chain.outbox._STUCK_SECONDS", 0)
+    monkeypatch.setattr("gpuyard_protocol.chain.tx.outbox._STUCK_SECONDS", 0)
     processes = Processes(tmp_path)
     try:
         with closing(Node(start_node(processes))) as node:

@@ -8,9 +8,9 @@ import pytest
 
 import gpuyard
 from gpuyard_devnet.accounts import funded_account
-from gpuyard_protocol.chain.calls import Call
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.contract.calls import Call
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.model.events import RegisterCluster
 from support.awkward_token import deploy_awkward_token
@@ -95,8 +95,8 @@ def test_logs_that_a_lagging_node_leaves_out_are_asked_for_again(anvil):
 @pytest.fixture
 def paid(anvil, monkeypatch):
     """A proxy, a node behind it that has just seen a receipt, and the snapshot and block before that."""
-    monkeypatch.setattr("gpuyard_protocol.chain.node._RETRY_SECONDS", 0.2)
-    monkeypatch.setattr("gpuyard_protocol.chain.node._CATCH_UP_SECONDS", 0.3)
+    monkeypatch.setattr("gpuyard_protocol.chain.rpc.node._RETRY_SECONDS", 0.2)
+    monkeypatch.setattr("gpuyard_protocol.chain.rpc.node._CATCH_UP_SECONDS", 0.3)
     with (
         RpcProxy(anvil) as proxy,
         closing(Node(proxy.url)) as node,
@@ -129,6 +129,6 @@ def test_a_receipt_costs_no_request_for_the_head_and_none_at_all_once_it_is_old(
     proxy, node, *_ = paid
     proxy.methods.clear()
     node.block()
-    monkeypatch.setattr("gpuyard_protocol.chain.floor.FRESH_SECONDS", 0)
+    monkeypatch.setattr("gpuyard_protocol.chain.rpc.receipt_floor.FRESH_SECONDS", 0)
     node.balance("0x" + "12" * 20)
     assert proxy.methods == ["eth_getBlockByNumber", "eth_getBalance"]

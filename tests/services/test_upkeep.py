@@ -11,7 +11,7 @@ import pytest
 
 import gpuyard
 from gpuyard_devnet.layers import layer
-from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.model.types import ClusterMode
 from gpuyard_protocol.model.units import Currency
 from support.waiting import eventually

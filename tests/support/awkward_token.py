@@ -1,7 +1,7 @@
 import solcx
 
-from gpuyard_protocol.chain.abi import Abi
-from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.abi.codec import Abi
+from gpuyard_protocol.chain.contract.calls import Call
 from support.manual import ROOT
 
 

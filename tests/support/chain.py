@@ -1,12 +1,12 @@
 """A fresh market on a real node, with short ways to act on it."""
 
 from gpuyard_devnet.accounts import funded_account
-from gpuyard_protocol.chain.calls import Calls
+from gpuyard_protocol.chain.contract.calls import Calls
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.deploy import deploy_market
 from gpuyard_protocol.chain.funds import Funds
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.model.events import RegisterCluster, TaskSubmitted
 from gpuyard_protocol.model.gpus import parse_gpu
 from gpuyard_protocol.model.types import Ending, Order, Reason, Rules, Terms, Update

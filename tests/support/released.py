@@ -9,8 +9,8 @@ from unittest import mock
 
 from gpuyard_devnet.market import start_stats
 from gpuyard_devnet.providers import LocalProvider, wait_until_open
-from gpuyard_protocol.chain.calls import Calls
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.calls import Calls
+from gpuyard_protocol.chain.contract.reader import Reader
 from support.commands import run_command, start_command
 from support.yard import Daemon
 

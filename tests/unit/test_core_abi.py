@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuyard_protocol.chain.reverts import MESSAGES
+from gpuyard_protocol.chain.abi.reverts import MESSAGES
 
 CORE = json.loads((Path(__file__).parents[2] / "examples/core-abi.json").read_text())
 ARTIFACTS = resources.files("gpuyard_protocol.chain") / "artifacts"

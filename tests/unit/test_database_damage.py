@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from gpuyard_protocol.errors import Error
-from gpuyard_protocol.settings.database import DamagedError, Database, set_aside
+from gpuyard_protocol.local.database import DamagedError, Database, set_aside
 
 MIGRATIONS = ["CREATE TABLE notes (text TEXT)"]
 DAMAGE = {

@@ -10,8 +10,8 @@ from eth_utils.abi import collapse_if_tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuyard_protocol.chain.decoders import struct_decoder
-from gpuyard_protocol.chain.fingerprints import fingerprint
+from gpuyard_protocol.chain.abi.decoders import struct_decoder
+from gpuyard_protocol.chain.contract.fingerprints import fingerprint
 
 ABI = json.loads(resources.files("gpuyard_protocol.chain").joinpath("artifacts/Scheduler.json").read_text())[
     "abi"

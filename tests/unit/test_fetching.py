@@ -12,8 +12,8 @@ from gpuyard import GatewayError, ResultError, _gateway, _results
 from gpuyard._channel import DownError, NothingThereError
 from gpuyard._progress import unseen
 from gpuyard._retention import kept_until
+from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.types import Ending, MarketId, Profile, Reason
-from gpuyard_protocol.settings.keys import new_key
 from gpuyard_protocol.wire.archive import EMPTY_DIGEST
 from support.archives import entry, tar_of
 from support.snapshots import CLIENT, task

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gpuyard_protocol.chain.clock import ChainClock
+from gpuyard_protocol.chain.rpc.clock import ChainClock
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import Block
 from gpuyard_provider.config import BusyConfig

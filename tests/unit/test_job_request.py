@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from gpuyard._asked import asked
 from gpuyard._request import LARGEST_SEALED, JobRequest, check_request, check_size
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.spec import Input, Spec, decode_spec, encode_spec
 from gpuyard_protocol.model.types import MarketId, Rules
 from gpuyard_protocol.model.units import Currency
-from gpuyard_protocol.settings.keys import new_key
 from gpuyard_protocol.wire.sealed_specs import Binding, Sealed, seal_spec
 from gpuyard_protocol.wire.sealing import encryption_key
 

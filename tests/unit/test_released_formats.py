@@ -14,12 +14,12 @@ import gpuyard
 from gpuyard._history import History
 from gpuyard._sweep.record import Record
 from gpuyard._sweep.rows import read_rows
-from gpuyard_protocol.chain.abi import load_abi
-from gpuyard_protocol.chain.journal import TransactionJournal
+from gpuyard_protocol.chain.abi.codec import load_abi
+from gpuyard_protocol.chain.tx.journal import TransactionJournal
+from gpuyard_protocol.local.config import Config, load_config
+from gpuyard_protocol.local.files import read_toml
+from gpuyard_protocol.local.keys import load_key
 from gpuyard_protocol.model.types import MarketId, Reason
-from gpuyard_protocol.settings.config import Config, load_config
-from gpuyard_protocol.settings.files import read_toml
-from gpuyard_protocol.settings.keys import load_key
 from gpuyard_protocol.wire.bucket import Index, ListedFile, Manifest, log_segment
 from gpuyard_protocol.wire.reports import Ping, Report
 from gpuyard_protocol.wire.sealing import unseal

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard_protocol.errors import Error, InputError
-from gpuyard_protocol.settings.config import (
+from gpuyard_protocol.local.config import (
     Config,
     config_path,
     load_config,
@@ -14,9 +14,9 @@ from gpuyard_protocol.settings.config import (
     parse_url,
     redact_url,
 )
-from gpuyard_protocol.settings.database import Database
-from gpuyard_protocol.settings.files import write_private, write_toml
-from gpuyard_protocol.settings.keys import keystore_path, load_key, new_key, parse_key, write_keystore
+from gpuyard_protocol.local.database import Database
+from gpuyard_protocol.local.files import write_private, write_toml
+from gpuyard_protocol.local.keys import keystore_path, load_key, new_key, parse_key, write_keystore
 
 TOML = '# café\nversion = 1\nrpc = "http://file.example"\n'
 MIGRATIONS = ["CREATE TABLE a (x)", "ALTER TABLE a ADD y DEFAULT 7"]

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard_protocol.local.keys import parse_key
 from gpuyard_protocol.model.types import MarketId
-from gpuyard_protocol.settings.keys import parse_key
 from gpuyard_protocol.wire.signing import LONGEST_VALIDITY, GatewayRequest, body_signer, sign_body
 
 KEY = parse_key("11" * 32)

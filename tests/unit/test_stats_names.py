@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard_protocol.model.names import image_name, normalise
+from gpuyard_protocol.model.labels import image_name, normalise
 from gpuyard_stats.rows import spec_names
 
 

@@ -39,15 +39,15 @@ def deploy(
 ) -> None:
     """Deploy a new market, and write a file that others can join it with."""
     from gpuyard_cli.connection import unlock_key
+    from gpuyard_protocol.chain.contract.reader import Reader
+    from gpuyard_protocol.chain.contract.tokens import currency_of
     from gpuyard_protocol.chain.deploy import deploy_market, highest_deployment_fee
-    from gpuyard_protocol.chain.node import Node
-    from gpuyard_protocol.chain.reader import Reader
-    from gpuyard_protocol.chain.sender import Sender
-    from gpuyard_protocol.chain.tokens import currency_of
+    from gpuyard_protocol.chain.rpc.node import Node
+    from gpuyard_protocol.chain.tx.sender import Sender
+    from gpuyard_protocol.local.config import Config, load_config, may_hold_key
+    from gpuyard_protocol.local.files import check_writable, write_toml
     from gpuyard_protocol.model.addresses import parse_address
     from gpuyard_protocol.model.types import Rules
-    from gpuyard_protocol.settings.config import Config, load_config, may_hold_key
-    from gpuyard_protocol.settings.files import check_writable, write_toml
 
     if output.exists():
         raise InputError(f"{output} exists already. Move it away, or name another file with --output.")

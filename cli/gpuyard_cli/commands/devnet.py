@@ -30,8 +30,8 @@ def up(
     import shlex
 
     from gpuyard_devnet.market import Layout, bring_up
+    from gpuyard_protocol.local.config import state_folder
     from gpuyard_protocol.model.units import Currency
-    from gpuyard_protocol.settings.config import state_folder
 
     interrupt_once()
     layout = Layout(providers, clusters, Currency().parse_price(price), block_time or None)
@@ -50,7 +50,7 @@ def up(
 def down(folder: Folder = None, as_json: Json = False) -> None:
     """Stop a local market, and remove all that it made."""
     from gpuyard_devnet.market import take_down
-    from gpuyard_protocol.settings.config import state_folder
+    from gpuyard_protocol.local.config import state_folder
 
     ignore_interrupts()
     folder = folder or state_folder()

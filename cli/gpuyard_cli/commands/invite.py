@@ -25,9 +25,9 @@ def invite(
     """Admit a member, and send it gas and balance."""
     from gpuyard_cli.connection import open_session
     from gpuyard_cli.recipients import check_recipient
-    from gpuyard_protocol.chain.calls import Call
+    from gpuyard_protocol.chain.contract.calls import Call
+    from gpuyard_protocol.chain.contract.tokens import currency_of
     from gpuyard_protocol.chain.members import Members
-    from gpuyard_protocol.chain.tokens import currency_of
     from gpuyard_protocol.model.addresses import parse_address
 
     member = parse_address(address)

@@ -16,10 +16,10 @@ def join(
     as_json: Json = False,
 ) -> None:
     """Use a market from now on."""
-    from gpuyard_protocol.chain.node import Node
-    from gpuyard_protocol.chain.reader import Reader
-    from gpuyard_protocol.settings.config import Config, config_path, load_config, parse_rpc_url
-    from gpuyard_protocol.settings.files import read_toml, write_private, write_toml
+    from gpuyard_protocol.chain.contract.reader import Reader
+    from gpuyard_protocol.chain.rpc.node import Node
+    from gpuyard_protocol.local.config import Config, config_path, load_config, parse_rpc_url
+    from gpuyard_protocol.local.files import read_toml, write_private, write_toml
 
     market, path = read_toml(market_file, Config), config_path()
     if market.scheduler is None:

@@ -26,7 +26,7 @@ def serve(
     ] = None,
 ) -> None:
     """Follow a market and serve its statistics."""
-    from gpuyard_protocol.settings.config import state_folder
+    from gpuyard_protocol.local.config import state_folder
     from gpuyard_stats import service
 
     config = where.config()
@@ -56,7 +56,7 @@ def show(
     from contextlib import closing
 
     from gpuyard._advice import StatsService
-    from gpuyard_protocol.model.names import normalise
+    from gpuyard_protocol.model.labels import normalise
     from gpuyard_protocol.wire.estimates import framework_record
 
     if (url := where.config().stats) is None:

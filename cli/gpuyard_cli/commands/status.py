@@ -14,7 +14,7 @@ def status(where: Where, job: JobOrSweep, as_json: Json = False) -> None:
     from gpuyard_cli.job_facts import job_facts
     from gpuyard_cli.outcomes import show_outcome
     from gpuyard_cli.sweeps import show_sweep
-    from gpuyard_protocol.settings.keys import load_key
+    from gpuyard_protocol.local.keys import load_key
 
     if (number := job_number(job)) is None:
         with open_session(where) as session, closing(Sweep(session, job)) as sweep:

@@ -9,9 +9,9 @@ from gpuyard_protocol.model.units import format_duration
 @in_market
 def verify(where: Where, as_json: Json = False) -> None:
     """Check that the market's contract was deployed from our source, and show its rules."""
-    from gpuyard_protocol.chain.node import Node
+    from gpuyard_protocol.chain.contract.reader import Reader
     from gpuyard_protocol.chain.provenance import provenance
-    from gpuyard_protocol.chain.reader import Reader
+    from gpuyard_protocol.chain.rpc.node import Node
 
     config = where.config()
     with closing(Node(config.need_rpc())) as node:

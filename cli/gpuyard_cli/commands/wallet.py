@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def new(as_json: Json = False) -> None:
     """Make a key, and store it under a password."""
-    from gpuyard_protocol.settings.keys import new_key
+    from gpuyard_protocol.local.keys import new_key
 
     _store(new_key(), as_json)
 
@@ -26,7 +26,7 @@ def import_(as_json: Json = False) -> None:
     """Store a key that you have: typed, piped in, or from GPUYARD_PRIVATE_KEY."""
     import getpass
 
-    from gpuyard_protocol.settings.keys import key_from_environment, parse_key
+    from gpuyard_protocol.local.keys import key_from_environment, parse_key
 
     if sys.stdin.isatty():
         _store(key_from_environment() or parse_key(getpass.getpass("Private key: ")), as_json)
@@ -40,7 +40,7 @@ def balance(where: Where, as_json: Json = False) -> None:
     """Show what is in the wallet, in the market and in escrow."""
     from gpuyard._listing import live_tasks
     from gpuyard_cli.connection import open_session
-    from gpuyard_protocol.chain.clock import ChainClock
+    from gpuyard_protocol.chain.rpc.clock import ChainClock
 
     with open_session(where) as session:
         live, now = live_tasks(session), ChainClock().now(session.node.block())
@@ -97,7 +97,7 @@ def _other_account(session: "Session", given: str | None, money: Money, yes: boo
 
 
 def _holdings(session: "Session") -> dict[str, object]:
-    from gpuyard_protocol.chain.tokens import currency_of
+    from gpuyard_protocol.chain.contract.tokens import currency_of
 
     address, currency = session.account.address, session.reader.currency
     gas = Money(session.node.balance(address), currency_of(session.node, None))
@@ -111,7 +111,7 @@ def _holdings(session: "Session") -> dict[str, object]:
 
 def _store(account: "LocalAccount", as_json: bool) -> None:
     from gpuyard_cli.connection import choose_password
-    from gpuyard_protocol.settings.keys import (
+    from gpuyard_protocol.local.keys import (
         key_from_environment,
         keystore_path,
         refuse_to_replace,

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuyard._inputs.patterns import Pattern, parse_patterns
-from gpuyard_protocol.settings.files import LARGEST_FILE
+from gpuyard_protocol.local.files import LARGEST_FILE
 
 Rules = tuple[tuple[Path, tuple[Pattern, ...]], ...]
 _SUBMODULE = "160000 "

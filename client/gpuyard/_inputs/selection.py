@@ -14,8 +14,8 @@ from gpuyard._inputs import git
 from gpuyard._inputs.credentials import LARGEST_CREDENTIAL, is_credential
 from gpuyard._inputs.include import Include
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.config import config_folder, config_path, state_folder
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.config import config_folder, config_path, state_folder
 from gpuyard_protocol.wire.archive import MOST_ENTRIES, is_plain_name, stays_inside
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"

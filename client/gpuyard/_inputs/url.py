@@ -14,9 +14,9 @@ import httpx
 
 from gpuyard._inputs.selection import LFS_POINTER
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.config import redact_url
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.config import redact_url
 from gpuyard_protocol.wire.archive import is_plain_name
 from gpuyard_protocol.wire.redirects import open_following
 

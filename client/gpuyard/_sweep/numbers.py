@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+from gpuyard_protocol.local.files import LineError
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.files import LineError
 
 DecimalMark = Literal["comma", "point"]
 

@@ -13,9 +13,9 @@ from pydantic import BaseModel, Field
 
 from gpuyard._session import Session
 from gpuyard._sweep.rows import Row
+from gpuyard_protocol.local.config import state_folder
+from gpuyard_protocol.local.database import Database
 from gpuyard_protocol.model.spec import Input
-from gpuyard_protocol.settings.config import state_folder
-from gpuyard_protocol.settings.database import Database
 
 _MIGRATIONS = [
     """

@@ -12,9 +12,9 @@ from pathlib import Path
 from gpuyard._sweep.numbers import NUMBER, DecimalMark, has_decimal_commas, read_cell
 from gpuyard._sweep.odd_rows import odd_row
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.files import LineError, read_text
 from gpuyard_protocol.model.spec import check_env_name
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.settings.files import LineError, read_text
 
 log = logging.getLogger("gpuyard")
 

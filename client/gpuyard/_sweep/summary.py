@@ -14,9 +14,9 @@ from pydantic_core import from_json
 
 from gpuyard._sweep.sweep import Standing
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.files import read_text
 from gpuyard_protocol.model.text import printable
 from gpuyard_protocol.model.units import Currency
-from gpuyard_protocol.settings.files import read_text
 
 log = logging.getLogger("gpuyard")
 

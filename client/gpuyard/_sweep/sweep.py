@@ -11,7 +11,7 @@ from gpuyard._job import Job
 from gpuyard._outcome import Outcome, outcome_of
 from gpuyard._session import Session
 from gpuyard._sweep.record import Entry, Record
-from gpuyard_protocol.chain.calls import Call
+from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.errors import GatewayError, InputError, NotFoundError, ResultError
 from gpuyard_protocol.model.events import TaskSubmitted
 from gpuyard_protocol.model.text import quote

@@ -1,9 +1,9 @@
 from dataclasses import astuple, replace
 
-from gpuyard_protocol.chain.abi import load_abi
-from gpuyard_protocol.chain.calls import Call
-from gpuyard_protocol.chain.journal import Step
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.abi.codec import load_abi
+from gpuyard_protocol.chain.contract.calls import Call
+from gpuyard_protocol.chain.tx.journal import Step
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import ChainError
 from gpuyard_protocol.model.addresses import ZERO_ADDRESS
 from gpuyard_protocol.model.types import Rules

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpuyard_protocol.chain.calls import Call, Calls
-from gpuyard_protocol.chain.journal import Step
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.chain.sender import Receipt, Sender
-from gpuyard_protocol.chain.tokens import Token
+from gpuyard_protocol.chain.contract.calls import Call, Calls
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.chain.contract.tokens import Token
+from gpuyard_protocol.chain.tx.journal import Step
+from gpuyard_protocol.chain.tx.sender import Receipt, Sender
 from gpuyard_protocol.errors import InsufficientFundsError, RevertError
 
 

@@ -1,9 +1,9 @@
 """The member list of a market that has our gate."""
 
-from gpuyard_protocol.chain.abi import load_abi
-from gpuyard_protocol.chain.calls import Call, Calls
-from gpuyard_protocol.chain.reader import Reader
-from gpuyard_protocol.chain.sender import Sender
+from gpuyard_protocol.chain.abi.codec import load_abi
+from gpuyard_protocol.chain.contract.calls import Call, Calls
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import Error, InputError
 from gpuyard_protocol.model.types import ClusterMode
 

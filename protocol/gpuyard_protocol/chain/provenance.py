@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from gpuyard_protocol.chain.abi import load_abi
+from gpuyard_protocol.chain.abi.codec import load_abi
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.deploy import scheduler_creation
-from gpuyard_protocol.chain.reader import Reader
 from gpuyard_protocol.errors import RpcUnavailableError
 
 

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gpuyard_protocol.errors import InputError
-from gpuyard_protocol.settings.files import read_text, write_private
+from gpuyard_protocol.local.files import read_text, write_private
 
 
 def write_certificate(path: Path) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.sender import Sender
-from gpuyard_protocol.chain.tokens import currency_of
+from gpuyard_protocol.chain.contract.tokens import currency_of
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import Error, InsufficientFundsError
 from gpuyard_protocol.model.units import format_duration, format_size
 from gpuyard_provider.fleet.snapshot import Host

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future
 from itertools import islice
 
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.types import Cluster, GpuClass, Task
 from gpuyard_provider.background import in_background

@@ -4,8 +4,8 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 
-from gpuyard_protocol.chain.calls import Call, Calls
-from gpuyard_protocol.chain.sender import Pending, Sender
+from gpuyard_protocol.chain.contract.calls import Call, Calls
+from gpuyard_protocol.chain.tx.sender import Pending, Sender
 from gpuyard_protocol.errors import Error, NotFoundError, RevertError
 from gpuyard_protocol.model.types import Block, ClusterMode, Update
 from gpuyard_provider.notices import Notices

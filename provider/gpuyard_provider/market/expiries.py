@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.types import Cluster, GpuClass, Task
 

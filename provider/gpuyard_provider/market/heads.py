@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from gpuyard_protocol.chain.node import Node, to_block
+from gpuyard_protocol.chain.rpc.node import Node, to_block
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.model.types import Block
 from gpuyard_provider.market.pacing import Pacer

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.model.events import Event
 from gpuyard_protocol.model.types import Cluster, Task
 from gpuyard_provider.config import JobsConfig

@@ -4,8 +4,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from gpuyard_protocol.chain.fingerprints import fingerprint
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.fingerprints import fingerprint
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.errors import ChainError, InputError
 from gpuyard_protocol.model.events import Event, TaskSubmitted
 from gpuyard_protocol.model.spec import decode_spec

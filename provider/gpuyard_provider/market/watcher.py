@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from gpuyard_protocol.chain.clock import ChainClock
-from gpuyard_protocol.chain.node import may_have_logs
-from gpuyard_protocol.chain.reader import Reader
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.chain.rpc.clock import ChainClock
+from gpuyard_protocol.chain.rpc.node import may_have_logs
 from gpuyard_protocol.errors import ChainError, Error, RpcUnavailableError
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.types import Block, ClusterMode

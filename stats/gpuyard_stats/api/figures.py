@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
-from gpuyard_protocol.model.names import normalise
+from gpuyard_protocol.model.labels import normalise
 from gpuyard_protocol.wire.estimates import framework_record, success_chance
 from gpuyard_protocol.wire.stats import Answer, Preset, StatsDocument
 from gpuyard_stats.api.context import Context

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from eth_utils.address import to_checksum_address
 from fastapi import FastAPI, HTTPException, Path, Query
 
-from gpuyard_protocol.model.names import normalise
+from gpuyard_protocol.model.labels import normalise
 from gpuyard_protocol.wire.stats import ClusterPage, ProviderRecord, TaskPage, TaskRow
 from gpuyard_stats.api.context import Context, refusals
 from gpuyard_stats.overview import Overview, read_overview

@@ -101,7 +101,7 @@ def _set_hosts(state: str, config: Path | None, hosts: list[str], yes: bool, as_
 
 def _confirm_losses(provider: "Provider", clusters: "list[Cluster]", yes: bool) -> None:
     """A task that can resume is paid for its time, and one that is cancelled stops anyway."""
-    from gpuyard_protocol.chain.clock import ChainClock
+    from gpuyard_protocol.chain.rpc.clock import ChainClock
     from gpuyard_protocol.model.units import format_duration
 
     reader = provider.reader

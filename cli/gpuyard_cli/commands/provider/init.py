@@ -45,8 +45,8 @@ def init(
     """Find the GPUs, and write a config, a key and a certificate. With a price, also check and list them."""
     from gpuyard_cli.clusters import show_clusters
     from gpuyard_cli.listing import list_clusters
+    from gpuyard_protocol.local.keys import key_from_environment
     from gpuyard_protocol.model.gpus import gpu_name
-    from gpuyard_protocol.settings.keys import key_from_environment
     from gpuyard_provider.config import provider_files
     from gpuyard_provider.initialise import initialise
     from gpuyard_provider.provider import Provider

@@ -17,7 +17,7 @@ def payout(
     """Show or name the account that gets the earnings. Only that account can change it again."""
     from gpuyard_cli.connection import unlock_key
     from gpuyard_cli.recipients import check_recipient
-    from gpuyard_protocol.chain.sender import Sender
+    from gpuyard_protocol.chain.tx.sender import Sender
     from gpuyard_protocol.model.addresses import parse_address
     from gpuyard_provider.provider import Provider
 

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from gpuyard_protocol.chain.abi import Abi
-from gpuyard_protocol.chain.calls import Call
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.rpc import NodeError
+from gpuyard_protocol.chain.abi.codec import Abi
+from gpuyard_protocol.chain.contract.calls import Call
+from gpuyard_protocol.chain.rpc.client import NodeError
+from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.errors import ChainError, RevertError, RpcUnavailableError
 from gpuyard_protocol.model.units import Currency
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from gpuyard_protocol.chain.abi import load_abi
-from gpuyard_protocol.chain.decoding import NO_INDEX, to_cluster, to_logs, to_rules, to_task
-from gpuyard_protocol.chain.node import Node, retry
-from gpuyard_protocol.chain.tokens import currency_of
+from gpuyard_protocol.chain.abi.codec import load_abi
+from gpuyard_protocol.chain.abi.mappers import NO_INDEX, to_cluster, to_logs, to_rules, to_task
+from gpuyard_protocol.chain.contract.tokens import currency_of
+from gpuyard_protocol.chain.rpc.node import Node, retry
 from gpuyard_protocol.errors import ChainError, NotFoundError, RpcUnavailableError
 from gpuyard_protocol.model.events import Event, Log, TaskEnded, TaskSubmitted
 from gpuyard_protocol.model.text import quote

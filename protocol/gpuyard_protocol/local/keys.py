@@ -11,8 +11,8 @@ from eth_account.signers.local import LocalAccount
 from pydantic_core import from_json
 
 from gpuyard_protocol.errors import InputError
-from gpuyard_protocol.settings.config import config_folder
-from gpuyard_protocol.settings.files import read_text, write_private
+from gpuyard_protocol.local.config import config_folder
+from gpuyard_protocol.local.files import read_text, write_private
 
 _CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 

@@ -10,7 +10,7 @@ from eth_abi.exceptions import EncodingError
 from eth_utils.abi import collapse_if_tuple
 from eth_utils.crypto import keccak
 
-from gpuyard_protocol.chain.decoders import Decoder, struct_decoder
+from gpuyard_protocol.chain.abi.decoders import Decoder, struct_decoder
 from gpuyard_protocol.errors import ChainError, InputError
 
 Entry = dict[str, Any]
@@ -73,7 +73,9 @@ class Abi:
 
 @cache
 def load_abi(contract: str) -> Abi:
-    artifact = json.loads(resources.files(__package__).joinpath(f"artifacts/{contract}.json").read_text())
+    artifact = json.loads(
+        resources.files("gpuyard_protocol.chain").joinpath(f"artifacts/{contract}.json").read_text()
+    )
     return Abi(
         artifact["abi"], *(bytes.fromhex(artifact[name][2:]) for name in ("bytecode", "deployedBytecode"))
     )

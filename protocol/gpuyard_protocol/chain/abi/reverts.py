@@ -1,6 +1,6 @@
 """The contract's errors, in words."""
 
-from gpuyard_protocol.chain.abi import load_abi
+from gpuyard_protocol.chain.abi.codec import load_abi
 from gpuyard_protocol.errors import Error, NotFoundError, RevertError
 from gpuyard_protocol.model.units import format_duration
 

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 
 from eth_utils.crypto import keccak
 
-from gpuyard_protocol.chain.floor import Floor, Floors
-from gpuyard_protocol.chain.reverts import revert_error
-from gpuyard_protocol.chain.rpc import BehindError, NodeError, NotANodeError, Rpc
-from gpuyard_protocol.chain.transports import HeadListener
+from gpuyard_protocol.chain.abi.reverts import revert_error
+from gpuyard_protocol.chain.rpc.client import BehindError, NodeError, NotANodeError, Rpc
+from gpuyard_protocol.chain.rpc.receipt_floor import Floor, Floors
+from gpuyard_protocol.chain.rpc.transports import HeadListener
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
+from gpuyard_protocol.local.config import state_folder
 from gpuyard_protocol.model.types import Block
-from gpuyard_protocol.settings.config import state_folder
 
 log = logging.getLogger("gpuyard")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gpuyard_protocol.chain.abi import load_abi
+from gpuyard_protocol.chain.abi.codec import load_abi
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.addresses import ZERO_ADDRESS
 from gpuyard_protocol.model.types import (

@@ -6,11 +6,11 @@ from typing import Any
 
 from eth_account.signers.local import LocalAccount
 
-from gpuyard_protocol.chain.fees import FeeMarket
-from gpuyard_protocol.chain.intents import Intents
-from gpuyard_protocol.chain.journal import Signed, Step, TransactionJournal
-from gpuyard_protocol.chain.node import Node
-from gpuyard_protocol.chain.rpc import NodeError
+from gpuyard_protocol.chain.rpc.client import NodeError
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.chain.tx.fees import FeeMarket
+from gpuyard_protocol.chain.tx.intents import Intents
+from gpuyard_protocol.chain.tx.journal import Signed, Step, TransactionJournal
 
 NONCE_IN_USE = re.compile(r"nonce (is )?too low|already (known|imported)|known transaction|replacement", re.I)
 

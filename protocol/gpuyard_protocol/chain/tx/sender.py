@@ -12,15 +12,15 @@ from typing import Any
 from eth_account.signers.local import LocalAccount
 from eth_utils.address import to_checksum_address
 
-from gpuyard_protocol.chain.calls import Call
-from gpuyard_protocol.chain.decoding import to_logs
-from gpuyard_protocol.chain.fees import FeeMarket
-from gpuyard_protocol.chain.intents import DAY, Intent, Intents
-from gpuyard_protocol.chain.journal import Step, TransactionJournal
-from gpuyard_protocol.chain.node import Node, first_where
-from gpuyard_protocol.chain.outbox import NONCE_IN_USE, Outbox
-from gpuyard_protocol.chain.rpc import NodeError, NotANodeError
-from gpuyard_protocol.chain.tokens import currency_of
+from gpuyard_protocol.chain.abi.mappers import to_logs
+from gpuyard_protocol.chain.contract.calls import Call
+from gpuyard_protocol.chain.contract.tokens import currency_of
+from gpuyard_protocol.chain.rpc.client import NodeError, NotANodeError
+from gpuyard_protocol.chain.rpc.node import Node, first_where
+from gpuyard_protocol.chain.tx.fees import FeeMarket
+from gpuyard_protocol.chain.tx.intents import DAY, Intent, Intents
+from gpuyard_protocol.chain.tx.journal import Step, TransactionJournal
+from gpuyard_protocol.chain.tx.outbox import NONCE_IN_USE, Outbox
 from gpuyard_protocol.errors import (
     ChainError,
     Error,
@@ -29,8 +29,8 @@ from gpuyard_protocol.errors import (
     RpcUnavailableError,
     WaitTimeoutError,
 )
+from gpuyard_protocol.local.config import state_folder
 from gpuyard_protocol.model.events import Event
-from gpuyard_protocol.settings.config import state_folder
 
 log = logging.getLogger("gpuyard")
 

@@ -13,8 +13,8 @@ import httpx
 from pydantic_core import from_json
 
 from gpuyard_protocol.errors import RpcUnavailableError
-from gpuyard_protocol.settings.config import redact_url
-from gpuyard_protocol.settings.proxies import http_client, proxy_for
+from gpuyard_protocol.local.config import redact_url
+from gpuyard_protocol.local.proxies import http_client, proxy_for
 
 if TYPE_CHECKING:
     from websockets.sync.client import ClientConnection

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gpuyard_protocol.chain.journal import Step, TransactionJournal
+from gpuyard_protocol.chain.tx.journal import Step, TransactionJournal
 from gpuyard_protocol.errors import Error
 
 DAY = 86400

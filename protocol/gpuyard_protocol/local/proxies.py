@@ -8,7 +8,7 @@ import httpx
 from socksio import SOCKSError
 
 from gpuyard_protocol.errors import InputError
-from gpuyard_protocol.settings.config import parse_url
+from gpuyard_protocol.local.config import parse_url
 
 _NOT_VALID = (
     "ALL_PROXY, HTTPS_PROXY, HTTP_PROXY or NO_PROXY is not valid. "

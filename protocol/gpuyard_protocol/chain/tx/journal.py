@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from gpuyard_protocol.settings.database import Database
+from gpuyard_protocol.local.database import Database
 
 _MIGRATIONS = [
     """

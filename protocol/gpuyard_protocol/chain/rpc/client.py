@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from gpuyard_protocol.chain.transports import HeadListener, open_transport
+from gpuyard_protocol.chain.rpc.transports import HeadListener, open_transport
 from gpuyard_protocol.errors import ChainError, RpcUnavailableError
+from gpuyard_protocol.local.config import redact_url
 from gpuyard_protocol.model.text import printable
-from gpuyard_protocol.settings.config import redact_url
 
 _RETURN_SECONDS = 300
 _PAUSES = (0.1, 0.4, 1.0)

@@ -10,9 +10,9 @@ import platformdirs
 from pydantic import AfterValidator, ValidationError, field_validator
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.files import read_toml
 from gpuyard_protocol.model.addresses import parse_address
 from gpuyard_protocol.model.validation import Document, checked_by, first_problem
-from gpuyard_protocol.settings.files import read_toml
 
 
 def parse_url(text: str, schemes: tuple[str, ...] = ("http", "https")) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from gpuyard_protocol.chain.abi import load_abi
+from gpuyard_protocol.chain.abi.codec import load_abi
 from gpuyard_protocol.model.types import ClusterMode, Ending, GpuClass, Order, Profile, Status, Update
 
 # The market can change between the estimate and the block: an end that found no waiting task may have to

@@ -1,0 +1,1 @@
+"""From a contract's ABI to bytes, and from bytes to the model's types."""

@@ -1,0 +1,1 @@
+"""Reading the Scheduler and its token, and building calls to them."""

@@ -1,0 +1,1 @@
+"""Talking to a node, whatever contract is on its chain."""

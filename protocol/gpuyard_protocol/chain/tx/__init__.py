@@ -1,0 +1,1 @@
+"""Signing transactions, and seeing each mined exactly once."""

@@ -1,0 +1,1 @@
+"""What is kept on this machine: settings, keys and small databases."""
