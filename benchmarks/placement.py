@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, quantiles
 
-from gpuyard._advice import Advice
-from gpuyard._placement import rank
-from gpuyard._request import check_request
+from gpuyard._io.stats_client import Advice
+from gpuyard._placement.ranking import rank
+from gpuyard._request.request import check_request
 from gpuyard_protocol.model.gpus import gpu_name
 from gpuyard_protocol.model.types import Cluster, ClusterMode, Rules
 from gpuyard_protocol.model.units import Currency

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuyard import Error, Job, Outcome
-from gpuyard._channel import Kind
-from gpuyard._destinations import new_folder
-from gpuyard._results import Fetched, NothingToFetchError
-from gpuyard._retention import kept
+from gpuyard._io.channel import Kind
 from gpuyard._session import Session
+from gpuyard._track.destinations import new_folder
+from gpuyard._track.results import Fetched, NothingToFetchError
+from gpuyard._track.retention import kept
 from gpuyard_cli.outcomes import local_time
 from gpuyard_cli.terminal import tell
 from gpuyard_protocol.model.types import Task

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gpuyard._inputs.selection import Entry, Reason, Selection
-from gpuyard._request import Need
-from gpuyard._supplies import Supplies
+from gpuyard._files.selection import Entry, Reason, Selection
+from gpuyard._request.request import Need
+from gpuyard._submit.inputs import Supplies
 from gpuyard_cli.terminal import show
 from gpuyard_protocol.model.units import format_size
 

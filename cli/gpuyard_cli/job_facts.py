@@ -4,8 +4,8 @@ import shlex
 from contextlib import suppress
 
 from gpuyard import Outcome
-from gpuyard._retention import kept_until
 from gpuyard._session import Session
+from gpuyard._track.retention import kept_until
 from gpuyard_cli.outcomes import local_time
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.model.spec import Spec

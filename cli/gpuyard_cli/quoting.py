@@ -1,8 +1,8 @@
 """What `run` and `sweep` say of a job before they spend anything on it."""
 
-from gpuyard._preparing import Prepared
-from gpuyard._request import PUBLIC_NOTICE
-from gpuyard._supplies import Supplies
+from gpuyard._request.request import PUBLIC_NOTICE
+from gpuyard._submit.inputs import Supplies
+from gpuyard._submit.quote import Prepared
 from gpuyard_cli.inputs import inputs_json, show_inputs
 from gpuyard_cli.rankings import ranking_json, show_ranking
 from gpuyard_cli.terminal import Money, confirm, report, show_json, tell

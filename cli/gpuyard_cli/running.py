@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuyard import Error, InputError, Job, JobRequest, Outcome
-from gpuyard._destinations import names_in, new_folder
-from gpuyard._preparing import Prepared
 from gpuyard._session import Session
+from gpuyard._submit.quote import Prepared
+from gpuyard._track.destinations import names_in, new_folder
 from gpuyard_cli.comparing import compare_and_show
 from gpuyard_cli.fetching import collect
 from gpuyard_cli.following import follow

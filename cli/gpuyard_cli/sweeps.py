@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuyard._allowing import NoProviderError
-from gpuyard._patience import Outage
+from gpuyard._placement.allow_list import NoProviderError
 from gpuyard._session import Session
-from gpuyard._sweep.launch import Launch
+from gpuyard._sweep.submit import Launch
 from gpuyard._sweep.summary import read_metrics, summary_table, write_summary
 from gpuyard._sweep.sweep import Standing, Sweep
+from gpuyard._track.retry import Outage
 from gpuyard_cli.connection import screen
 from gpuyard_cli.outcomes import outcome_json
 from gpuyard_cli.terminal import show_json, show_table, table_lines, tell

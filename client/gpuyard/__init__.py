@@ -8,13 +8,13 @@ with gpuyard.connect() as market:
     job.fetch("out/")
 """
 
+from gpuyard._io.offers import Offer
 from gpuyard._job import Job
-from gpuyard._job_file import read_job_file
 from gpuyard._market import Market, connect
-from gpuyard._offers import Offer
-from gpuyard._outcome import Outcome
-from gpuyard._replicas import Comparison
-from gpuyard._request import JobRequest
+from gpuyard._request.job_file import read_job_file
+from gpuyard._request.request import JobRequest
+from gpuyard._track.outcome import Outcome
+from gpuyard._track.replicas import Comparison
 from gpuyard_protocol.errors import (
     ChainError,
     Error,

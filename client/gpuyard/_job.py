@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from gpuyard._deadlines import Enforcer
-from gpuyard._job_log import JobLog
-from gpuyard._outcome import Outcome, outcome_of
-from gpuyard._patience import Outage
-from gpuyard._replicas import Comparison, compare
-from gpuyard._results import Fetched, fetch_checkpoint, fetch_result
 from gpuyard._session import Session
+from gpuyard._track.expiry import Enforcer
+from gpuyard._track.job_log import JobLog
+from gpuyard._track.outcome import Outcome, outcome_of
+from gpuyard._track.replicas import Comparison, compare
+from gpuyard._track.results import Fetched, fetch_checkpoint, fetch_result
+from gpuyard._track.retry import Outage
 from gpuyard_protocol.errors import (
     InputError,
     ResultError,

@@ -5,13 +5,13 @@ from functools import partial
 from types import TracebackType
 from typing import Unpack
 
+from gpuyard._io.offers import Offer, listed_clusters, offer_of
 from gpuyard._job import Job
-from gpuyard._offers import Offer, listed_clusters, offer_of
-from gpuyard._preparing import needs_of, prepare
-from gpuyard._request import PUBLIC_NOTICE, JobRequest
+from gpuyard._request.request import PUBLIC_NOTICE, JobRequest
 from gpuyard._session import Session
-from gpuyard._submitting import submit
-from gpuyard._supplies import Supplies
+from gpuyard._submit.inputs import Supplies
+from gpuyard._submit.quote import needs_of, prepare
+from gpuyard._submit.submit import submit
 from gpuyard_protocol.local.config import load_config
 from gpuyard_protocol.local.keys import load_key, parse_key
 from gpuyard_protocol.model.units import Amount

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from eth_account.signers.local import LocalAccount
 
-from gpuyard._advice import Advice, StatsService
-from gpuyard._history import History
-from gpuyard._probing import Prober
+from gpuyard._io.gateway_probe import Prober
+from gpuyard._io.history import History
+from gpuyard._io.input_cache import Stash
+from gpuyard._io.s3 import S3
+from gpuyard._io.stats_client import Advice, StatsService
 from gpuyard._progress import Progress, unseen
-from gpuyard._s3 import S3
-from gpuyard._stash import Stash
 from gpuyard_protocol.chain.contract.calls import Calls
 from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.funds import Funds
@@ -25,7 +25,7 @@ from gpuyard_protocol.model.types import Order, Task
 from gpuyard_protocol.wire.sealed_specs import Binding, open_spec
 
 if TYPE_CHECKING:
-    from gpuyard._courier import Courier
+    from gpuyard._track.uploader import Courier
 
 
 class Session:
@@ -100,7 +100,7 @@ class Session:
 
     @cached_property
     def courier(self) -> "Courier":
-        from gpuyard._courier import Courier
+        from gpuyard._track.uploader import Courier
 
         return self.leaving.enter_context(closing(Courier(self)))
 

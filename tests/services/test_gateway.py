@@ -11,7 +11,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from gpuyard._gateway import Gateway
+from gpuyard._io.gateway import Gateway
 from gpuyard_devnet.processes import free_port
 from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.spec import Input

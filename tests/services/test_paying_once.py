@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import gpuyard
-from gpuyard._history import History
+from gpuyard._io.history import History
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
 from gpuyard_protocol.chain.contract.calls import Call
@@ -173,7 +173,7 @@ def test_equal_jobs_from_threads_at_once_are_all_submitted(proxy, market):
 
 
 def test_many_jobs_go_on_from_the_batch_that_was_cut_off(chain, market, monkeypatch):
-    monkeypatch.setattr("gpuyard._submitting.BATCH_ORDERS", 2)
+    monkeypatch.setattr("gpuyard._submit.submit.BATCH_ORDERS", 2)
     jobs = [JOB | {"name": f"row {row}"} for row in range(5)]
     cut_off(lambda: market.submit_many(jobs), after=1)
     assert [job.id for job in market.submit_many(jobs)] == [0, 1, 2, 3, 4]
@@ -229,7 +229,7 @@ def test_another_machine_finds_the_jobs_in_a_large_market_and_searches_only_once
     chain, proxy, market, cli, monkeypatch, tmp_path, gives_logs
 ):
     for name, value in (("_PAGE", 2), ("_NEWEST_TASKS", 2), ("_UNSETTLED_SECONDS", -1)):
-        monkeypatch.setattr(f"gpuyard._discovery.{name}", value)
+        monkeypatch.setattr(f"gpuyard._track.discovery.{name}", value)
     for name in "abc":
         market.submit(**JOB | {"name": name})
         chain.submit(client=chain.deployer)

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import gpuyard
-from gpuyard._retention import kept_until
+from gpuyard._track.retention import kept_until
 from gpuyard_provider.provider import Provider
 from support.files import write_files
 from support.waiting import eventually

@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from gpuyard._probing import Prober
-from gpuyard._supplies import Supplies
-from gpuyard._sweep.launch import Launch
-from gpuyard._sweep.rows import Row
+from gpuyard._io.gateway_probe import Prober
+from gpuyard._submit.inputs import Supplies
+from gpuyard._sweep.params import Row
+from gpuyard._sweep.submit import Launch
 from gpuyard._sweep.sweep import Sweep
 from gpuyard_protocol.model.events import TaskSubmitted
 from support.commands import start_command

@@ -5,11 +5,11 @@ from random import Random
 import pytest
 from eth_account import Account
 
-from gpuyard._advice import Advice
-from gpuyard._allowing import allowed_providers
-from gpuyard._ordering import order_for
-from gpuyard._placement import rank
-from gpuyard._request import check_request
+from gpuyard._io.stats_client import Advice
+from gpuyard._placement.allow_list import allowed_providers
+from gpuyard._placement.orders import order_for
+from gpuyard._placement.ranking import rank
+from gpuyard._request.request import check_request
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.types import ClusterMode, Profile, Rules
 from gpuyard_protocol.model.units import Currency

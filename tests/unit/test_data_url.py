@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from gpuyard import InputError
-from gpuyard._inputs.url import file_at
+from gpuyard._files.url import file_at
 from support.web import serving
 
 PAGE, HTML = b"\n<!DOCTYPE html><title>Sign in</title>", {"Content-Type": "text/html; charset=utf-8"}

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuyard import InputError
-from gpuyard._secrets import read_env_file
+from gpuyard._request.secrets import read_env_file
 
 
 @pytest.mark.parametrize(

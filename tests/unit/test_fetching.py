@@ -8,10 +8,12 @@ from unittest.mock import Mock
 import httpx
 import pytest
 
-from gpuyard import GatewayError, ResultError, _gateway, _results
-from gpuyard._channel import DownError, NothingThereError
+from gpuyard import GatewayError, ResultError
+from gpuyard._io import gateway as _gateway
+from gpuyard._io.channel import DownError, NothingThereError
 from gpuyard._progress import unseen
-from gpuyard._retention import kept_until
+from gpuyard._track import results as _results
+from gpuyard._track.retention import kept_until
 from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.types import Ending, MarketId, Profile, Reason
 from gpuyard_protocol.wire.archive import EMPTY_DIGEST
@@ -115,6 +117,6 @@ def test_a_result_without_end_is_refused_before_a_byte_is_written(
 
 def test_a_gateway_that_is_too_old_to_say_how_long_it_keeps_files_is_no_error(monkeypatch):
     monkeypatch.setattr(
-        "gpuyard._retention.open_gateway", Mock(return_value=Mock(kept=Mock(side_effect=NOTHING)))
+        "gpuyard._track.retention.open_gateway", Mock(return_value=Mock(kept=Mock(side_effect=NOTHING)))
     )
     assert kept_until(Mock(account=Mock(address=CLIENT)), task(0, 0, reason=Reason.FINISHED)) is None

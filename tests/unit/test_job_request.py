@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard._asked import asked
-from gpuyard._request import LARGEST_SEALED, JobRequest, check_request, check_size
+from gpuyard._request.fingerprint import asked
+from gpuyard._request.request import LARGEST_SEALED, JobRequest, check_request, check_size
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.gpus import format_gpu

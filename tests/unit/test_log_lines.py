@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard._channel import DownError
-from gpuyard._logs import lines_of, log_pages
+from gpuyard._io.channel import DownError
+from gpuyard._track.task_log import lines_of, log_pages
 
 
 @pytest.fixture
 def channel(monkeypatch):
-    monkeypatch.setattr("gpuyard._logs.time", Mock())
+    monkeypatch.setattr("gpuyard._track.task_log.time", Mock())
     return Mock()
 
 

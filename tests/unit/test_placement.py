@@ -1,10 +1,10 @@
 import pytest
 
-from gpuyard._advice import Advice
-from gpuyard._gpu_choice import parse_choice
-from gpuyard._ordering import dearer_but_idle, obstacle, order_for
-from gpuyard._placement import rank
-from gpuyard._request import check_request
+from gpuyard._io.stats_client import Advice
+from gpuyard._placement.orders import dearer_but_idle, obstacle, order_for
+from gpuyard._placement.ranking import rank
+from gpuyard._request.gpu_choice import parse_choice
+from gpuyard._request.request import check_request
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import format_gpu, parse_gpu
 from gpuyard_protocol.model.types import ClusterMode, Rules, Terms

@@ -11,9 +11,9 @@ import pytest
 from eth_account import Account
 
 import gpuyard
-from gpuyard._history import History
-from gpuyard._sweep.record import Record
-from gpuyard._sweep.rows import read_rows
+from gpuyard._io.history import History
+from gpuyard._sweep.params import read_rows
+from gpuyard._sweep.state import Record
 from gpuyard_protocol.chain.abi.codec import load_abi
 from gpuyard_protocol.chain.tx.journal import TransactionJournal
 from gpuyard_protocol.local.config import Config, load_config

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard import InputError
-from gpuyard._secrets import Vault, read_env_file
+from gpuyard._request.secrets import Vault, read_env_file
 from gpuyard_provider.work.masking import masked
 from support.files import as_saved
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gpuyard import InputError
 from gpuyard._sweep.matching import with_keys
-from gpuyard._sweep.record import Entry
-from gpuyard._sweep.rows import read_rows
+from gpuyard._sweep.params import read_rows
+from gpuyard._sweep.state import Entry
 from gpuyard._sweep.summary import as_text, read_metrics, write_summary
 from support.files import as_saved
 

@@ -8,9 +8,10 @@ from unittest.mock import MagicMock, Mock
 import pytest
 
 import gpuyard
-from gpuyard import _courier, _job
-from gpuyard._courier import Courier
-from gpuyard._gateway import DamagedError
+from gpuyard import _job
+from gpuyard._io.gateway import DamagedError
+from gpuyard._track import uploader as _courier
+from gpuyard._track.uploader import Courier
 from gpuyard_protocol.model.spec import Input, Spec
 from gpuyard_protocol.model.types import Block, Reason, Rules, Status
 from support.snapshots import task

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import pytest
 
 from gpuyard import InputError
-from gpuyard._inputs.selection import select_code
+from gpuyard._files.selection import select_code
+from gpuyard._io.input_cache import Stash
 from gpuyard._progress import unseen
-from gpuyard._request import Need
-from gpuyard._settings import Settings
-from gpuyard._sources import sources_of
-from gpuyard._stash import Stash
-from gpuyard._supplies import Supplies
+from gpuyard._request.fields import Settings
+from gpuyard._request.request import Need
+from gpuyard._request.sources import sources_of
+from gpuyard._submit.inputs import Supplies
 from gpuyard_cli.inputs import inputs_json, show_inputs
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.wire.archive import check_entries

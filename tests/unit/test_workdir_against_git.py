@@ -8,8 +8,8 @@ from hashlib import sha1
 
 import pytest
 
-from gpuyard._inputs.packing import pack
-from gpuyard._inputs.selection import select_code
+from gpuyard._files.packing import pack
+from gpuyard._files.selection import select_code
 from gpuyard._progress import unseen
 from gpuyard_protocol.wire.archive import check_entries
 from support.files import git, own_git_settings, write_files

@@ -5,7 +5,7 @@ from gpuyard_cli.terminal import show, show_json
 @in_market
 def explain(where: Where, job: JobId, as_json: Json = False) -> None:
     """Show how the clusters rank for a job, and what would get a waiting one matched."""
-    from gpuyard import _explaining
+    from gpuyard._submit import explain as _explaining
     from gpuyard_cli.connection import open_session
     from gpuyard_cli.rankings import ranking_json, show_ranking
 

@@ -16,7 +16,7 @@ def jobs(
     """List your jobs, the newest first."""
     from dataclasses import asdict
 
-    from gpuyard._listing import list_jobs
+    from gpuyard._track.job_list import list_jobs
     from gpuyard_cli.connection import open_session
 
     with open_session(where) as session:

@@ -13,7 +13,7 @@ def offers(
     as_json: Json = False,
 ) -> None:
     """List the clusters for rent, and their prices."""
-    from gpuyard._offers import listed_clusters
+    from gpuyard._io.offers import listed_clusters
     from gpuyard_cli.clusters import show_clusters
     from gpuyard_cli.connection import open_session
 

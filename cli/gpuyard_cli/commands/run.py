@@ -49,10 +49,10 @@ def run(
     from contextlib import closing, nullcontext
 
     from gpuyard import Job
-    from gpuyard._job_file import open_job_file
-    from gpuyard._preparing import needs_of, prepare
-    from gpuyard._submitting import submit
-    from gpuyard._supplies import Supplies
+    from gpuyard._request.job_file import open_job_file
+    from gpuyard._submit.inputs import Supplies
+    from gpuyard._submit.quote import needs_of, prepare
+    from gpuyard._submit.submit import submit
     from gpuyard_cli.connection import open_session
     from gpuyard_cli.quoting import agree, show_quote
     from gpuyard_cli.running import announce, check_output, leave, see_through

@@ -55,7 +55,7 @@ def show(
     """Show each GPU's queue, success and weight."""
     from contextlib import closing
 
-    from gpuyard._advice import StatsService
+    from gpuyard._io.stats_client import StatsService
     from gpuyard_protocol.model.labels import normalise
     from gpuyard_protocol.wire.estimates import framework_record
 

@@ -42,10 +42,10 @@ def sweep(
 
     from filelock import Timeout
 
-    from gpuyard._job_file import open_job_file
-    from gpuyard._supplies import Supplies
-    from gpuyard._sweep.launch import Launch
-    from gpuyard._sweep.rows import read_rows
+    from gpuyard._request.job_file import open_job_file
+    from gpuyard._submit.inputs import Supplies
+    from gpuyard._sweep.params import read_rows
+    from gpuyard._sweep.submit import Launch
     from gpuyard._sweep.sweep import Sweep
     from gpuyard_cli import sweeps
     from gpuyard_cli.connection import open_session

@@ -38,7 +38,7 @@ def import_(as_json: Json = False) -> None:
 @in_market
 def balance(where: Where, as_json: Json = False) -> None:
     """Show what is in the wallet, in the market and in escrow."""
-    from gpuyard._listing import live_tasks
+    from gpuyard._track.job_list import live_tasks
     from gpuyard_cli.connection import open_session
     from gpuyard_protocol.chain.rpc.clock import ChainClock
 

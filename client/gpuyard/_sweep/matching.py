@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 
 from gpuyard._sweep.numbers import NUMBER
-from gpuyard._sweep.record import Entry
-from gpuyard._sweep.rows import Row
+from gpuyard._sweep.params import Row
+from gpuyard._sweep.state import Entry
 from gpuyard_protocol.model.text import quote
 
 log = logging.getLogger("gpuyard")

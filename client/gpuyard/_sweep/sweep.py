@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard._deadlines import Enforcer
 from gpuyard._job import Job
-from gpuyard._outcome import Outcome, outcome_of
 from gpuyard._session import Session
-from gpuyard._sweep.record import Entry, Record
+from gpuyard._sweep.state import Entry, Record
+from gpuyard._track.expiry import Enforcer
+from gpuyard._track.outcome import Outcome, outcome_of
 from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.errors import GatewayError, InputError, NotFoundError, ResultError
 from gpuyard_protocol.model.events import TaskSubmitted

@@ -1,0 +1,1 @@
+"""Choosing and packing the local files that a job gets."""

@@ -1,1 +1,0 @@
-"""Which of the client's files a job gets."""

@@ -1,0 +1,198 @@
+"""The client's side of a provider's gateway."""
+
+import hashlib
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+from eth_account.signers.local import LocalAccount
+from pydantic import ValidationError
+
+from gpuyard._io.channel import DownError, Kind, NothingThereError, check_room
+from gpuyard._progress import Advance, Progress
+from gpuyard._session import Session
+from gpuyard_protocol.errors import GatewayError, InputError
+from gpuyard_protocol.local.config import parse_url
+from gpuyard_protocol.model.types import MarketId, Profile, Task
+from gpuyard_protocol.wire.gateway import (
+    CHECKPOINT_PATH,
+    INPUT_PATH,
+    INPUTS_PATH,
+    KEPT_PATH,
+    LARGEST_PIECE,
+    LOG_COMPLETE_HEADER,
+    LOG_PATH,
+    RESULT_PATH,
+    Kept,
+    Wanted,
+)
+from gpuyard_protocol.wire.signing import GatewayRequest
+
+_SIGNATURE_SECONDS = 300
+_LARGEST_LOG_PAGE = 4 * 1024 * 1024
+_TRIES_WHEN_LIMITED = 10
+_TIMEOUT = 30
+_MAX_LOG = 2**32
+_REFUSALS = {
+    401: "refused the signature as expired. Check this machine's clock.",
+    403: "serves a job only to the account that submitted it. Use that key.",
+}
+
+
+class DamagedError(GatewayError):
+    """The gateway has dropped an input, so it can be sent again from its start."""
+
+
+class Gateway:
+    """For one task."""
+
+    def __init__(
+        self, profile: Profile, market: MarketId, account: LocalAccount, task: int, timeout: float = _TIMEOUT
+    ) -> None:
+        self._url = profile.gateway_url.rstrip("/")
+        self._market = market
+        self._account = account
+        self._task = task
+        trust = _trust_only(profile, min(timeout, 10))
+        # No proxy, as the certificate was fetched without one, and no compression, which can be a bomb.
+        self._http = httpx.Client(
+            verify=trust, timeout=timeout, trust_env=False, headers={"Accept-Encoding": "identity"}
+        )
+
+    def read_log(self, offset: int, wait: float) -> tuple[bytes, bool]:
+        if offset > _MAX_LOG:
+            raise GatewayError(f"The provider at {self._url} sends a log of over 4 GB. The rest is left out.")
+        with self._ask(LOG_PATH, params={"offset": offset, "wait": wait}) as response:
+            page, whole = _some_of(response)
+            return page, whole and response.headers.get(LOG_COMPLETE_HEADER) == "true"
+
+    def download(self, kind: Kind, target: Path, progress: Progress) -> None:
+        have = target.stat().st_size if target.exists() else 0
+        route = RESULT_PATH if kind == "result" else CHECKPOINT_PATH
+        with self._ask(route, headers={"Range": f"bytes={have}-"} if have else {}) as response:
+            if response.status_code == 416 and have:
+                return
+            length = response.headers.get("Content-Length", "")
+            if not (length.isascii() and length.isdigit()) or "Transfer-Encoding" in response.headers:
+                raise GatewayError(f"The provider at {self._url} does not say how large the {kind} is.")
+            have = have if response.status_code == 206 else 0
+            check_room(target, have, total := have + int(length))
+            with (
+                target.open("ab" if have else "wb") as file,
+                progress(f"Fetching the {kind}", total) as advance,
+            ):
+                advance(have)
+                for chunk in response.iter_raw():  # It ends at the length.
+                    advance(file.write(chunk))
+
+    def kept(self) -> Kept:
+        with self._ask(KEPT_PATH) as response, suppress(ValidationError):
+            return Kept.model_validate_json(_some_of(response)[0])
+        raise _down(self._url)
+
+    def wanted_inputs(self) -> dict[str, int]:
+        with self._ask(INPUTS_PATH) as response, suppress(ValidationError):
+            return Wanted.model_validate_json(_some_of(response)[0]).inputs
+        raise _down(self._url)
+
+    def send_input(self, digest: str, source: Path, offset: int, advance: Advance) -> None:
+        with source.open("rb") as file:
+            file.seek(offset)
+            while piece := file.read(LARGEST_PIECE // 4):
+                with self._ask(
+                    INPUT_PATH.replace("{digest}", digest), params={"offset": offset}, content=piece
+                ):
+                    offset += len(piece)
+                advance(len(piece))
+
+    def close(self) -> None:
+        self._http.close()
+
+    @contextmanager
+    def _ask(
+        self,
+        route: str,
+        params: dict[str, float] | None = None,
+        headers: dict[str, str] | None = None,
+        content: bytes | None = None,
+    ) -> Iterator[httpx.Response]:
+        path, method = route.format(task=self._task), "GET" if content is None else "PUT"
+        request, expires = (
+            GatewayRequest(self._market, self._task, path),
+            int(time.time()) + _SIGNATURE_SECONDS,
+        )
+        headers = {"Authorization": request.authorization(self._account, expires)} | (headers or {})
+        try:
+            for tries_left in reversed(range(_TRIES_WHEN_LIMITED)):
+                with self._http.stream(
+                    method, self._url + path, params=params, headers=headers, content=content
+                ) as answer:
+                    if answer.status_code != 429 or not tries_left:
+                        self._check(answer.status_code)
+                        yield answer
+                        return
+                time.sleep(1)
+        except httpx.HTTPError:
+            raise _down(self._url) from None
+
+    def _check(self, status: int) -> None:
+        if status == 404:
+            raise NothingThereError(
+                f"The provider at {self._url} does not have the files of task {self._task}."
+            )
+        if status == 425:
+            raise DownError(f"The provider is still packing the files of task {self._task}. Try again later.")
+        if status == 422:
+            raise DamagedError(f"The provider at {self._url} says that an input does not have its digest.")
+        if status in (408, 409, 429) or status >= 500:
+            raise _down(self._url)
+        if status not in (200, 204, 206, 416):
+            raise GatewayError(
+                f"The provider at {self._url} {_REFUSALS.get(status, f'answered HTTP {status}.')}"
+            )
+
+
+def _some_of(response: httpx.Response) -> tuple[bytes, bool]:
+    """A bounded part of the body, and whether that is all."""
+    page = bytearray()
+    for chunk in response.iter_raw():
+        page += chunk
+        if len(page) > _LARGEST_LOG_PAGE:
+            return bytes(page), False
+    return bytes(page), True
+
+
+def _down(url: str) -> DownError:
+    return DownError(f"The provider's gateway at {url} does not answer. Try again later.")
+
+
+def _trust_only(profile: Profile, timeout: float) -> ssl.SSLContext:
+    """Trusts the one certificate whose hash the provider put on chain, under any host name."""
+    try:
+        url = urlsplit(parse_url(profile.gateway_url))
+        if url.scheme != "https":
+            raise InputError
+        pem = ssl.get_server_certificate((url.hostname or "", url.port or 443), timeout=timeout)
+    except (InputError, UnicodeError):
+        raise GatewayError("The provider has published a gateway URL that is not an https URL.") from None
+    except OSError:
+        raise _down(profile.gateway_url) from None
+    if hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).hexdigest() != profile.certificate_hash:
+        raise GatewayError(
+            f"The certificate at {profile.gateway_url} is not the one that its provider published."
+        )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.load_verify_locations(cadata=pem)
+    return context
+
+
+def open_gateway(session: Session, task: Task, timeout: float = _TIMEOUT) -> Gateway:
+    profile = session.reader.profile(task.provider) if task.provider else None
+    if not (profile and profile.gateway_url):
+        raise GatewayError(f"The provider {task.provider} has no gateway.")
+    return Gateway(profile, session.reader.market, session.account, task.index, timeout)

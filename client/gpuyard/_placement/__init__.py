@@ -1,0 +1,1 @@
+"""Choosing clusters and providers for a job. Pure."""

@@ -1,0 +1,108 @@
+"""Which providers a job allows. A sealed job can be read by those, and taken by no other. Pure."""
+
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+
+from gpuyard._io.stats_client import Advice
+from gpuyard._placement.ranking import Verdict, inability
+from gpuyard._request.request import MOST_PROVIDERS, Need
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.gpus import format_gpu
+from gpuyard_protocol.model.types import Cluster, ClusterMode, Order
+from gpuyard_protocol.wire.sealing import reads_version_2
+
+# Each can read the job whether or not it runs it, and costs some 26,000 gas.
+_WITH_CREDENTIALS, _FEWEST = 3, 4
+
+
+class NoProviderError(InputError):
+    """No provider could take the job now. One may come, or answer again."""
+
+
+def allowed_providers(
+    need: Need, order: Order, ranking: Sequence[Verdict], advice: Advice, random: Random
+) -> tuple[str, ...]:
+    """Empty if anyone may take the job. `order` is what the whole ranking gives."""
+    ranking = [one for one in ranking if one.cluster.gpu_class == order.gpu_class]
+    unable = {one.cluster: why for one in ranking if (why := inability(need, one.cluster, advice))}
+    if need.providers:
+        return _able_among_named(need, order, unable, advice)
+    # The contract would match those as any other.
+    in_the_way = [
+        one for one in unable if one.mode is ClusterMode.OPEN and one.price <= order.terms.max_price
+    ]
+    able = [one for one in ranking if one.cluster not in unable]
+    if not able and (need.is_sealed or any(one.mode is ClusterMode.OPEN for one in unable)):
+        raise _nobody(need, order, unable)
+    if not (need.is_sealed or in_the_way):
+        return ()
+    fitting = [one for one in able if one.verdict != "rejected"]
+    if need.needs_gateway:
+        fitting = [one for one in fitting if one.cluster.provider not in advice.unreachable] or fitting
+    if need.sources.are_sealed:
+        return providers_of(fitting or able)[: max(_WITH_CREDENTIALS, need.replicas)]
+    if need.replicas > 1 or not fitting:
+        return providers_of(fitting or able)[:MOST_PROVIDERS]
+    affordable = [one for one in fitting if one.cluster.price <= order.terms.max_price] or fitting
+    if order.preferred_clusters:
+        return providers_of(affordable)[: max(_FEWEST, need.terms.retries + 1)]
+    return _sample(affordable, random)
+
+
+def split_providers(ranking: Sequence[Verdict], replicas: int) -> list[tuple[str, ...]]:
+    """No provider is in two groups, so not even a retry can put two replicas on one."""
+    fitting = [one for one in ranking if one.verdict != "rejected"]
+    best_class = [one for one in fitting if one.cluster.gpu_class == fitting[0].cluster.gpu_class]
+    providers = providers_of(best_class)[:MOST_PROVIDERS]
+    if len(providers) < replicas:
+        raise InputError(
+            f"{replicas} replicas need as many providers, and only {len(providers)} can run this job."
+        )
+    return [providers[number::replicas] for number in range(replicas)]
+
+
+def providers_of(ranking: Sequence[Verdict]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(one.cluster.provider for one in ranking))
+
+
+def _sample(fitting: Sequence[Verdict], random: Random) -> tuple[str, ...]:
+    """The best, and others by their weight. If all jobs that wait had the same few, the rest would idle."""
+    best, *others = providers_of(fitting)
+    weights = Counter[str]()
+    for one in fitting:
+        weights[one.cluster.provider] += max(round(one.score * 10**9), 1)
+    others.sort(key=lambda provider: random.expovariate(weights[provider]))
+    return (best, *others)[:MOST_PROVIDERS]
+
+
+def _able_among_named(
+    need: Need, order: Order, unable: dict[Cluster, str], advice: Advice
+) -> tuple[str, ...]:
+    """One that lists no such cluster now may do so later."""
+    reasons = {cluster.provider: why for cluster, why in unable.items()}
+    for provider in need.providers if need.is_sealed else ():
+        if not ((profile := advice.profiles[provider]) and reads_version_2(profile.encryption_key)):
+            reasons[provider] = "its provider's daemon is too old, or has published no key to seal to"
+    if able := tuple(provider for provider in need.providers if provider not in reasons):
+        return able
+    first = need.providers[0]
+    raise NoProviderError(
+        f"None of the named providers can run this job on {format_gpu(order.gpu_class)}. "
+        f"The offer of {first} is out, as {reasons[first]}."
+    )
+
+
+def _nobody(need: Need, order: Order, unable: dict[Cluster, str]) -> NoProviderError:
+    gpu = format_gpu(order.gpu_class)
+    for cluster, why in unable.items():
+        return NoProviderError(
+            f"No cluster of {gpu} can take this job. Cluster {cluster.index} is out, as {why}."
+        )
+    remedy = (
+        "" if need.sources.are_sealed else " A `public` job can wait for a provider that is not there yet."
+    )
+    return NoProviderError(
+        f"Nobody lists {gpu}, so there is no provider to seal this job to.\n"
+        f"`gpuyard offers` shows what there is.{remedy}"
+    )

@@ -1,0 +1,169 @@
+"""Ranking clusters for a job, and saying why. Pure."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Literal
+
+from gpuyard._io.stats_client import Advice
+from gpuyard._request.request import Need
+from gpuyard_protocol.model.gpus import gpu_name
+from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
+from gpuyard_protocol.model.units import Currency, format_duration, format_size
+from gpuyard_protocol.wire.estimates import success_chance
+from gpuyard_protocol.wire.sealing import reads_version_2
+
+MOST_PREFERRED = 8
+# With no highest price given, the preferred clusters set it. One absurd offer must not be among them.
+DEAREST_TO_CHEAPEST, DEAREST_ACROSS_CLASSES = 3, 10
+
+_UNKNOWN_RELIABILITY = 0.8
+_CACHED, _FAILS_UNUSUALLY = 1.1, 0.5
+_BUSY, _NOT_ON_OFFER = 0.3, 0.001
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The score is the product of the terms. A rejected cluster has a reason instead."""
+
+    cluster: Cluster
+    verdict: Literal["chosen", "feasible", "rejected"]
+    terms: Mapping[str, float] = field(default_factory=dict)
+    reason: str | None = None
+    too_dear: bool = False  # Nothing but its price keeps it out.
+
+    @property
+    def score(self) -> float:
+        return math.prod(self.terms.values()) if self.terms else 0
+
+
+def rank(need: Need, clusters: Sequence[Cluster], advice: Advice, currency: Currency) -> list[Verdict]:
+    """The best first. The chosen ones are of one class, and set the highest price unless the job has one."""
+    listed = [cluster for cluster in clusters if cluster.mode is not ClusterMode.RETIRED]
+    reasons = {cluster.index: _misfit(need, cluster, advice) for cluster in listed}
+    fitting = [cluster for cluster in listed if not reasons[cluster.index]]
+    fits = {cluster.index for cluster in fitting}
+    for cluster, ceiling in _ceilings(need, fitting):
+        if cluster.price > ceiling:
+            limit = "the job's highest price" if need.max_price is not None else "the default highest price"
+            reasons[cluster.index] = f"it asks more than {limit}, {currency.format_price(ceiling)}"
+    scored = _score(need, [cluster for cluster in fitting if not reasons[cluster.index]], advice)
+    scored.sort(key=lambda one: one.score, reverse=True)
+    chosen = [one.cluster.index for one in scored if one.cluster.gpu_class == scored[0].cluster.gpu_class]
+    del chosen[MOST_PREFERRED:]
+    listed.sort(key=lambda cluster: cluster.price)  # The nearest miss first.
+    return [
+        *(replace(one, verdict="chosen") if one.cluster.index in chosen else one for one in scored),
+        *(
+            Verdict(one, "rejected", reason=reasons[one.index], too_dear=one.index in fits)
+            for one in listed
+            if reasons[one.index]
+        ),
+    ]
+
+
+def _misfit(need: Need, cluster: Cluster, advice: Advice) -> str | None:
+    if need.providers and cluster.provider not in need.providers:
+        return "the job does not allow its provider"
+    if cluster.longest_task < need.terms.time_limit:
+        return f"it takes no task longer than {format_duration(cluster.longest_task)}"
+    if known := advice.clusters.get(cluster.index):
+        for what, wanted, has in (
+            ("memory", need.spec.memory, known.memory),
+            ("disk", need.spec.disk, known.disk),
+        ):
+            if has is not None and has < wanted:
+                return f"it has {format_size(has)} of {what}"
+    return inability(need, cluster, advice)
+
+
+def inability(need: Need, cluster: Cluster, advice: Advice) -> str | None:
+    """Why the job must never go to this cluster's provider, whatever it asks."""
+    if cluster.provider not in advice.profiles:
+        return None
+    if (profile := advice.profiles[cluster.provider]) is None:
+        if need.is_sealed:
+            return "its provider has no key to seal to"
+        # Where nobody has a profile, the client of a public job must know who is there.
+        ignores = need.spec.uploads or (need.spec.changes_what_runs and advice.has_profiles)
+        return "its provider runs images only" if ignores else None
+    if need.spec_version > 1 and not reads_version_2(profile.encryption_key):
+        return "its provider's daemon is too old to read the job"
+    if not need.needs_gateway:
+        return None
+    if not profile.gateway_url:
+        which = " whose keys do not expire" if need.has_bucket else ""
+        return f"its provider takes only jobs with a bucket{which}"
+    # With its clusters paused, its daemon may just be off.
+    is_unreachable = cluster.provider in advice.unreachable and _is_on_offer(cluster, advice)
+    return "its provider's gateway does not answer from here" if is_unreachable else None
+
+
+def _ceilings(need: Need, clusters: Sequence[Cluster]) -> list[tuple[Cluster, int]]:
+    """From the chain's facts alone, so that no advice can raise what a job may cost."""
+    if need.max_price is not None:
+        return [(cluster, need.max_price) for cluster in clusters]
+    lowest: dict[GpuClass, tuple[bool, int]] = {}
+    for cluster in clusters:
+        offer = (cluster.mode is not ClusterMode.OPEN, cluster.price)
+        lowest[cluster.gpu_class] = min(offer, lowest.get(cluster.gpu_class, offer))
+    overall = (
+        DEAREST_ACROSS_CLASSES * min((offer for offer in lowest.values() if offer[1]), default=(True, 0))[1]
+    )
+    return [
+        (cluster, min(DEAREST_TO_CHEAPEST * lowest[cluster.gpu_class][1], overall)) for cluster in clusters
+    ]
+
+
+def _is_on_offer(cluster: Cluster, advice: Advice) -> bool:
+    known = advice.clusters.get(cluster.index)
+    if known and known.alive is False:
+        return False
+    profile = advice.profiles.get(cluster.provider)
+    claims = known.claims if known and known.alive else bool(profile and not profile.gateway_url)
+    return cluster.mode is ClusterMode.OPEN or claims
+
+
+def _score(need: Need, clusters: Sequence[Cluster], advice: Advice) -> list[Verdict]:
+    prices = [one.price for one in [one for one in clusters if _is_on_offer(one, advice)] or clusters]
+    lowest: float = min(filter(None, prices), default=0)
+    if 0 in prices:  # Free is better, but not without bound.
+        lowest /= 4
+
+    @cache
+    def of_gpu(gpu_id: int) -> tuple[dict[str, float], float]:
+        return _gpu_terms(need, gpu_name(gpu_id), advice)
+
+    verdicts = []
+    for cluster in clusters:
+        terms, if_busy = of_gpu(cluster.gpu_class.gpu_id)
+        # A failed run costs its time as well as its price, so success weighs more than price.
+        price = min(math.sqrt(lowest / cluster.price) or 0.5, 1) if cluster.price else 1
+        free = _NOT_ON_OFFER if not _is_on_offer(cluster, advice) else 1 if cluster.task is None else if_busy
+        own = {"price": price, "free": free} | terms | _provider_terms(need, cluster, advice)
+        verdicts.append(Verdict(cluster, "feasible", own))
+    return verdicts
+
+
+def _gpu_terms(need: Need, gpu: str, advice: Advice) -> tuple[dict[str, float], float]:
+    """Its terms, and how much less a busy cluster of it is worth."""
+    if advice.stats is None:
+        return {}, _BUSY
+    terms = {"success": success_chance(advice.stats, gpu, need.framework, need.task_type), "weight": 1.0}
+    if (row := advice.stats.gpu_stats.get(gpu)) is None:
+        return terms, _BUSY
+    # The weight knows nothing of the framework, so it only tips the balance.
+    terms["weight"] = max(row.selection_weight, 0.05) ** 0.05
+    return terms, _BUSY / (1 + row.waiting / max(row.max_concurrent_tasks, 1))
+
+
+def _provider_terms(need: Need, cluster: Cluster, advice: Advice) -> dict[str, float]:
+    if advice.stats is None:
+        return {}
+    if (record := advice.providers.get(cluster.provider)) is None:
+        return {"reliability": _UNKNOWN_RELIABILITY, "cached": 1}
+    return {
+        "reliability": record.reliability * (_FAILS_UNUSUALLY if record.fails_unusually else 1),
+        "cached": _CACHED if need.cache_name in record.cached_images else 1,
+    }

@@ -1,0 +1,1 @@
+"""What a user asks for: a job's settings, checked."""

@@ -1,0 +1,197 @@
+"""Job files. YAML never retypes a scalar here: each is the text that was typed."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+
+from gpuyard._request.request import JobRequest
+from gpuyard._request.yaml_checks import at, check_scalar, check_shell_text, check_words
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.files import LineError, read_text
+from gpuyard_protocol.model.text import quote, suggestion
+
+VERSION = 2
+_LARGEST = 64 * 1024
+_DEEPEST = 8
+_LISTS = ("registry_login", "secrets", "providers", "include")
+_WORDS = ("entrypoint", "command", "data_command")
+_SHELL_TEXTS = ("setup", "command", "data_command")
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# Neither YAML nor a shell takes one for a space. After a quote or in a comment it may be meant.
+_NO_BREAK_SPACE = re.compile("^[^\n\"'#\u00a0\u202f]*[\u00a0\u202f]", re.MULTILINE)
+# What people who come from SkyPilot, dstack or Compose will type.
+_ELSEWHERE = {
+    **dict.fromkeys(("run", "commands", "cmd"), "command"),
+    **dict.fromkeys(("resources", "accelerators", "gpus"), "gpu"),
+    **dict.fromkeys(("envs", "environment"), "env"),
+    **dict.fromkeys(("file_mounts", "volumes"), "data"),
+    "image_id": "image",
+    "max_duration": "time_limit",
+    "disk_size": "disk",
+    "working_dir": "workdir",
+}
+
+
+@dataclass(frozen=True)
+class JobFile:
+    path: Path
+    request: JobRequest
+    lines: dict[str, int]
+
+    @contextmanager
+    def naming_lines(self, *, but: Collection[str] = ()) -> Iterator[None]:
+        """Adds its line to an error about a setting that this file gave."""
+        try:
+            yield
+        except InputError as error:
+            if error.setting in self.lines and error.setting not in but:
+                error.args = (f"{self.path}, line {self.lines[error.setting]}: {error}",)
+            raise
+
+
+def read_job_file(path: str | os.PathLike[str]) -> JobRequest:
+    """The settings in a job file, for `market.submit(**settings)`. Its paths start from its own folder."""
+    return open_job_file(Path(path)).request
+
+
+def open_job_file(path: Path) -> JobFile:
+    if len(text := read_text(path)) > _LARGEST:
+        raise InputError(f"{path} is larger than the limit of 64 KB.")
+    try:
+        entries = _entries(_document(text))
+        settings = {key: _value(key, node) for key, (_, node) in entries.items() if not _is_unset(node)}
+    except LineError as error:
+        raise InputError(f"{path}, {error}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}, {_complaint(error, text)}") from None
+    settings.pop("version", None)
+    for key in ("workdir", "data", "env_file"):
+        if key in settings and "://" not in settings[key] and not settings[key].startswith("~"):
+            settings[key] = str(path.parent / settings[key])
+    if "env_file" not in settings and (path.parent / ".env").is_file():
+        settings["env_file"] = str(path.parent / ".env")
+    lines = {key: name.start_mark.line + 1 for key, (name, _) in entries.items()}
+    return JobFile(path, cast(JobRequest, settings), lines)
+
+
+def _document(text: str) -> yaml.Node:
+    if odd := _NO_BREAK_SPACE.search(text):
+        line = text.count("\n", 0, odd.start()) + 1
+        raise LineError(line, "this has a no-break space, as text from a web page may. Retype its spaces.")
+    depth = 0
+    for event in yaml.parse(text, yaml.BaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _DEEPEST:
+            raise at(event, "this is nested too deeply.")
+        if getattr(event, "anchor", None) or getattr(event, "tag", None):
+            raise at(event, "YAML gives a meaning to &, * and ! at the start. Put the value in quotes.")
+    documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if not _is_unset(node)]
+    if len(documents) > 1:
+        raise at(documents[1], "a second job starts here. A file holds one.")
+    if not documents:
+        raise yaml.YAMLError("it is empty")
+    return documents[0]
+
+
+def _entries(root: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    if not isinstance(root, yaml.MappingNode):
+        raise at(root, "a job file is made of `key: value` lines, with a space after the colon.")
+    entries = {}
+    for name, node in root.value:
+        key = re.sub(r"[\s-]", "_", _text(name, "A key").strip().lower())
+        if key in entries:
+            raise at(name, f"{key} is set twice. Keep one.")
+        entries[key] = name, node
+    if "version" in entries and _text(node := entries["version"][1], "version") not in ("1", str(VERSION)):
+        raise at(node, f"this gpuyard reads versions 1 to {VERSION}. For a newer one, upgrade gpuyard.")
+    for key, (name, _) in entries.items():
+        if key != "version" and key not in JobRequest.__annotations__:
+            hint = suggestion(key, JobRequest.__annotations__)
+            hint = f" Here that is {_ELSEWHERE[key]}." if key in _ELSEWHERE else hint
+            raise at(name, f"{quote(name.value)} is not a known key.{hint}")
+    return entries
+
+
+def _is_unset(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
+
+
+def _value(key: str, node: yaml.Node) -> Any:
+    if key == "env":
+        return _environment(node)
+    if isinstance(node, yaml.SequenceNode) and key in (*_LISTS, *_WORDS, "gpu", "setup"):
+        items = [_text(item, f"An item of {key}") for item in node.value]
+        if key in _WORDS:
+            check_words(key, node)
+        for item in node.value if key == "setup" else ():
+            check_shell_text(key, item)
+        return {"gpu": ",".join(items), "setup": "\n".join(items)}.get(key, items)
+    if key == "secrets" and isinstance(node, yaml.MappingNode):
+        raise at(
+            node, "secrets takes names, as in `secrets: [HF_TOKEN]`. Their values come from your environment."
+        )
+    text = _text(node, key)
+    if key in _SHELL_TEXTS:
+        check_shell_text(key, cast(yaml.ScalarNode, node))
+    if key == "entrypoint" and " " in text.strip():
+        raise at(node, "entrypoint is a program, or a list of it and its words, such as [python, -u].")
+    if key in _LISTS:
+        return re.findall(r"[^\s,;]+", text)
+    if key in ("resumable", "public"):
+        return _TRUTHS.get(text.lower(), text)
+    if key in ("retries", "replicas") and re.fullmatch(r"[0-9]{1,9}", text):
+        return int(text)
+    return text
+
+
+def _environment(node: yaml.Node) -> dict[str, str]:
+    env = {}
+    items: list[Any] = node.value if isinstance(node, yaml.CollectionNode) else [node]
+    for item in items:
+        if isinstance(node, yaml.MappingNode):
+            item, given = item
+            name, value = _text(item, "A name"), _text(given, f"The value of {quote(item.value)}")
+            if node.flow_style and _is_unset(given) and not value:
+                raise at(item, f"{quote(name)} has no value. Between braces, quote a value with a comma.")
+            if _is_unset(given) and not value:
+                raise at(item, f'{quote(name)} has no value. Write "" for none, or name it in `secrets`.')
+        else:
+            name, equals, value = _text(item, "An item of env").partition("=")
+            if not equals or (item is node and re.search(r"[\s,;]\w+=", value)):
+                raise at(item, "env takes `NAME: value` lines. For a value from outside, use `secrets`.")
+        if name in env:
+            raise at(item, f"{quote(name)} is set twice. Keep one.")
+        env[name] = value
+    return env
+
+
+def _text(node: yaml.Node, what: str) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise at(node, f"{what} must be one value. If it is meant as text, put it in quotes.")
+    check_scalar(node)
+    return str(node.value)
+
+
+def _complaint(error: yaml.YAMLError, text: str) -> str:
+    if isinstance(error, yaml.reader.ReaderError):
+        return f"line {text.count(chr(10), 0, error.position) + 1}: this has a control character. Retype it."
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return f"line 1: {error}."
+    unclosed = error.context_mark and re.search("quoted|simple key|flow", error.context or "")
+    mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
+    line, problem = text.split("\n")[min(mark.line, text.count("\n"))], error.problem or ""
+    if line.startswith("```"):
+        hint = "Remove the ``` lines."
+    elif "'\\t'" in problem:
+        hint = "Use spaces, not tabs."
+    elif "mapping values" in problem:
+        hint = "Put a value that holds `: ` in quotes, and check the indentation."
+    else:
+        hint = "Check its quotes, brackets and indentation."
+    return f"line {mark.line + 1}: this is not valid YAML ({problem}). {hint}"

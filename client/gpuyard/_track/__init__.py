@@ -1,0 +1,1 @@
+"""Following a submitted job: its status, inputs, log and result."""

@@ -1,0 +1,59 @@
+"""Ending a job's task when it is overdue or all have declined it, so that nothing holds its money in vain."""
+
+import logging
+import time
+from contextlib import suppress
+
+from gpuyard._session import Session
+from gpuyard._track.declines import why_all_declined
+from gpuyard_protocol.chain.rpc.clock import ChainClock
+from gpuyard_protocol.errors import Error, RevertError, RpcUnavailableError
+from gpuyard_protocol.model.types import Task
+
+_LOOK_SECONDS = 2
+_HOPE_SECONDS = 60
+
+log = logging.getLogger("gpuyard")
+
+
+class Enforcer:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._clock = ChainClock()
+        self._looked_at = float("-inf")
+        self._warned = False
+        self._hopeful_at: dict[int, float] = {}
+
+    def enforce(self, *tasks: Task) -> None:
+        """Never raises: a reader with no key or no gas can still wait."""
+        if all(task.ended for task in tasks) or time.monotonic() - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        with suppress(Error):  # The next look will do.
+            now = self._clock.now(self._session.node.block())
+            for task in tasks:
+                if task.is_overdue(now):
+                    self._expire(task)
+                elif task.waiting and task.attempt > 1:
+                    self._end_if_declined(task)
+
+    def _end_if_declined(self, task: Task) -> None:
+        session = self._session
+        if time.monotonic() - self._hopeful_at.get(task.index, float("-inf")) < _HOPE_SECONDS:
+            return
+        causes = why_all_declined(session, task)
+        self._hopeful_at[task.index] = time.monotonic()
+        if causes and task.client == session.account.address:
+            session.sender.transact(session.calls.cancel(task.job))
+            message = "Job %d is cancelled, as each provider that could run it has declined it: %s."
+            log.warning(f"{message} Its log says more.", task.job, causes)
+
+    def _expire(self, task: Task) -> None:
+        try:
+            self._session.sender.transact(self._session.calls.expire(task.index))
+        except (RevertError, RpcUnavailableError):
+            pass  # Somebody else was first, or the next look will do.
+        except Error as error:
+            if not self._warned:
+                log.warning("Task %d is overdue, and this program cannot end it. %s", task.index, error)
+            self._warned = True

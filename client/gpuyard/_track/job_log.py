@@ -1,0 +1,67 @@
+"""A job's log, over all of its attempts."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import count
+
+from gpuyard._session import Session
+from gpuyard._track.channels import channels_of
+from gpuyard._track.task_log import lines_of, log_pages
+from gpuyard_protocol.errors import GatewayError, RpcUnavailableError
+from gpuyard_protocol.model.types import Reason, Task
+
+_MAY_HAVE_NO_LOG = (Reason.CANCELLED, Reason.NO_SHOW, Reason.LOST)
+
+
+class JobLog:
+    def __init__(self, session: Session, job: int, poll: Callable[[], Iterator[list[Task]]]) -> None:
+        """`poll` gives the job's tasks, again and again."""
+        self._session = session
+        self._job = job
+        self._poll = poll
+
+    def lines(self, follow: bool) -> Iterator[str]:
+        return lines_of(self.pages(follow))
+
+    def pages(self, follow: bool) -> Iterator[bytes]:
+        """As the job printed it, with a line of ours between attempts."""
+        ends_line = True
+        for page in self._pages(follow):
+            if isinstance(page, str):
+                page = b"\n" * (not ends_line) + f"gpuyard: {page}\n".encode()
+            if page:
+                ends_line = page.endswith(b"\n")
+                yield page
+
+    def _pages(self, follow: bool) -> Iterator[bytes | str]:
+        tasks = self._session.reader.attempts(self._job)
+        if tasks[0].client != self._session.account.address:
+            raise GatewayError(f"Only {tasks[0].client}, which submitted job {self._job}, can read its log.")
+        for number in count():
+            if follow:
+                tasks = next(now for now in self._poll() if not now[: number + 1][-1].waiting)
+            if number >= len(tasks):
+                return
+            if number:
+                ended = tasks[number - 1].reason
+                yield f"attempt {number} ended as {ended and ended.label}, and the job is retried"
+            yield from self._log_of(tasks[number], follow)
+
+    def _log_of(self, task: Task, follow: bool) -> Iterator[bytes | str]:
+        if task.provider is None:
+            return
+        has_ended = partial(self._has_ended, task.index) if follow else None
+        try:
+            yield from log_pages(channels_of(self._session, task), has_ended)
+        except GatewayError:
+            # A provider that let the job down may be gone, and the next attempt's log matters more.
+            now = self._session.reader.task(task.index)
+            if now.retry is None and now.reason not in _MAY_HAVE_NO_LOG:
+                raise
+            yield f"the provider of attempt {task.attempt} has no more of its log to give"
+
+    def _has_ended(self, task: int) -> bool:
+        with suppress(RpcUnavailableError):
+            return self._session.reader.task(task).ended
+        return False

@@ -1,0 +1,50 @@
+"""Comparing the results of a job that ran on several providers."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gpuyard._track.outcome import Outcome
+from gpuyard._track.results import AlteredError
+from gpuyard_protocol.errors import GatewayError
+
+log = logging.getLogger("gpuyard")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """`result_digest` is that of the result which over half of the replicas delivered, if there is one.
+
+    `differing` finished with another result, or sent other bytes than they put on chain. With no majority,
+    all that finished are among them. `missing` did not finish, or could not be reached.
+    """
+
+    result_digest: str | None
+    agreeing: tuple[Outcome, ...]
+    differing: tuple[Outcome, ...]
+    missing: tuple[Outcome, ...]
+
+
+def compare(outcomes: Sequence[Outcome], fetch: Callable[[int], object]) -> Comparison:
+    """Fetches from each that claims the result, as anyone can copy a digest from the chain."""
+    finished = [one for one in outcomes if one.status == "finished" and one.result_digest]
+    claims = Counter(one.result_digest for one in finished)
+    digest = next((digest for digest, count in claims.items() if 2 * count > len(outcomes)), None)
+    agreeing, missing = [], [one for one in outcomes if one not in finished]
+    for one in finished:
+        try:
+            if one.result_digest == digest:
+                fetch(one.job)
+                agreeing.append(one)
+        except AlteredError:
+            continue
+        except GatewayError as error:
+            log.warning("Job %d: %s", one.job, error)
+            missing.append(one)
+    return Comparison(
+        result_digest=digest if 2 * len(agreeing) > len(outcomes) else None,
+        agreeing=tuple(agreeing),
+        differing=tuple(one for one in finished if one not in (*agreeing, *missing)),
+        missing=tuple(missing),
+    )

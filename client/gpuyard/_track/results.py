@@ -1,0 +1,149 @@
+"""Fetching a job's result or checkpoint. A result is trusted only if it has the digest that is on chain."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuyard._io.channel import DownError, Kind, NothingThereError
+from gpuyard._progress import Progress
+from gpuyard._session import Session
+from gpuyard._track.channels import NoChannelError, Opener, channels_of, check_client
+from gpuyard._track.destinations import PART_PREFIX, claim_destination
+from gpuyard_protocol.errors import Error, GatewayError, ResultError
+from gpuyard_protocol.model.types import Ending, Reason, Task
+from gpuyard_protocol.wire.archive import EMPTY_DIGEST, file_digest
+from gpuyard_protocol.wire.unpacking import unpack
+
+log = logging.getLogger("gpuyard")
+
+_TRIES = 8
+_NEVER_RAN = (Reason.DECLINED, Reason.NO_SHOW, Reason.UNMATCHED)
+
+
+class AlteredError(ResultError):
+    """What arrived does not have the digest on chain."""
+
+
+class NothingToFetchError(ResultError):
+    """No attempt of the job has left one."""
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """`others` counts what else lies at the top of the folder."""
+
+    task: Task
+    digest: str
+    is_on_chain: bool
+    others: int
+
+
+def fetch_result(session: Session, endings: Mapping[Task, Ending], folder: Path) -> Fetched:
+    """That of the last attempt. If that did not finish and has none, that of the newest which has one."""
+    *_, (last, ending) = endings.items()
+    if ending.reason is Reason.FINISHED:
+        tasks = [last] if ending.result_digest else []
+    else:
+        digests = {task: endings[task].result_digest for task in reversed(list(endings))}
+        # A provider that was late to pack a result has told the chain of no digest.
+        tasks = [task for task, digest in digests.items() if digest != EMPTY_DIGEST and _may_have_run(task)]
+        tasks += [task for task, digest in digests.items() if digest == EMPTY_DIGEST][:1]
+    failures: list[GatewayError] = []
+    for task in tasks:
+        try:
+            return _fetch(session, task, "result", endings[task].result_digest, folder)
+        except GatewayError as error:
+            if endings[task].result_digest:
+                raise
+            failures += [error] if isinstance(error, DownError) else []
+    why = f" {failures[0]}" if failures else ""
+    raise NothingToFetchError(f"Job {last.job} ended ({ending.reason.label}) with no result to fetch.{why}")
+
+
+def fetch_checkpoint(session: Session, tasks: Sequence[Task], folder: Path) -> Fetched:
+    """The newest that can be had."""
+    check_client(session, tasks[-1])
+    failures: list[tuple[Task, GatewayError]] = []
+    for task in filter(_may_have_run, reversed(tasks)):
+        try:
+            fetched = _fetch(session, task, "checkpoint", None, folder)
+        except (NothingThereError, NoChannelError):
+            continue
+        except GatewayError as error:
+            failures.append((task, error))
+            continue
+        for newer, failure in failures:
+            log.warning("Attempt %d may have left a newer checkpoint. %s", newer.attempt, failure)
+        return fetched
+    for _, failure in failures:
+        raise failure
+    if not tasks[-1].ended:
+        raise ResultError(f"Job {tasks[-1].job} has not ended. Wait for it or cancel it, and then fetch.")
+    raise NothingToFetchError(
+        f"Job {tasks[-1].job} has left no checkpoint. Either /checkpoint was empty, or it is no longer kept."
+    )
+
+
+def _may_have_run(task: Task) -> bool:
+    return task.ended and task.provider is not None and task.reason not in _NEVER_RAN
+
+
+def _fetch(session: Session, task: Task, kind: Kind, digest: str | None, folder: Path) -> Fetched:
+    channels, is_new = channels_of(session, task), not folder.exists()
+    # The part stays if the download breaks, so the next fetch goes on from there.
+    version = digest[:16] if digest else f"{kind}-{task.client}-{task.submitted_at}"
+    part = folder / f"{PART_PREFIX}{task.index}-{version}.part"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        found = _download_from_any(channels, kind, digest, part, session.progress)
+        try:
+            others = claim_destination(folder, part, found)
+            unpack(part, folder)
+        finally:
+            part.unlink()
+    except OSError as error:
+        raise ResultError(f"Cannot write the {kind} to {folder}: {error.strerror}.") from None
+    except Error:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
+        raise
+    return Fetched(task, found, digest is not None, others)
+
+
+def _download_from_any(
+    channels: Sequence[Opener], kind: Kind, digest: str | None, part: Path, progress: Progress
+) -> str:
+    """Returns the digest of what has arrived."""
+    failures: list[Error] = []
+    for opener in channels:
+        if failures and not digest:  # With no digest to check, two sources must not be joined.
+            part.unlink(missing_ok=True)
+        try:
+            told = _download(opener, kind, part, _TRIES if digest and opener is channels[-1] else 2, progress)
+            if (digest or told) not in (None, found := file_digest(part)):
+                part.unlink()
+                raise AlteredError(f"What the provider sent is not the job's {kind}: its digest differs.")
+            return found
+        except (GatewayError, ResultError) as error:
+            failures.append(error)
+    # That one source lacks it says least, as another may have it.
+    raise min(
+        failures, key=lambda one: (not isinstance(one, ResultError), isinstance(one, NothingThereError))
+    )
+
+
+def _download(opener: Opener, kind: Kind, part: Path, tries: int, progress: Progress) -> str | None:
+    failures, furthest = 0, 0
+    while True:
+        try:
+            with closing(opener()) as channel:
+                return channel.download(kind, part, progress)
+        except DownError:
+            size = part.stat().st_size if part.exists() else 0
+            failures, furthest = 1 if size > furthest else failures + 1, max(size, furthest)
+            if failures == tries:
+                raise
+            time.sleep(failures / 2)
