@@ -21,10 +21,10 @@ from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.local.files import write_toml
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_provider.config import provider_files
-from gpuyard_provider.provider import Provider
-from gpuyard_provider.runs import Phase
-from gpuyard_provider.runtime.docker_sandbox import Place, Sandbox, container_config
-from gpuyard_provider.runtime.interface import Grant, Step
+from gpuyard_provider.context import Provider
+from gpuyard_provider.model.run import Phase
+from gpuyard_provider.model.runtime import Grant, Step
+from gpuyard_provider.runtime.docker.sandbox import Place, Sandbox, container_config
 
 CLUSTERS = 64
 _BLOCK_SECONDS, _IDLE_BLOCKS = 2, 30

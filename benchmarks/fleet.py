@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from gpuyard_protocol.model.gpus import gpu_id
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
 from gpuyard_provider.config import BusyConfig
-from gpuyard_provider.fleet.moves import Outlook, plan_fleet
-from gpuyard_provider.fleet.snapshot import Fleet, Host, hosts_of
-from gpuyard_provider.host.busy import Busyness, Load, next_busyness
+from gpuyard_provider.fleet.planner import Outlook, plan_fleet
+from gpuyard_provider.model.fleet import Fleet, Host, hosts_of
+from gpuyard_provider.model.load import Busyness, Load, next_busyness
+from gpuyard_provider.model.run import Needs, Phase, Run
+from gpuyard_provider.model.runtime import Limits
 from gpuyard_provider.plan.actions import Move
-from gpuyard_provider.runs import Needs, Phase, Run
-from gpuyard_provider.runtime.interface import Limits
 
 MODEL, SHARE, GPUS = gpu_id("h100"), Limits(8, 2**36, 2**38, 4096), 4
 MOVE_SECONDS = 5

@@ -17,8 +17,8 @@ from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.providers import start_daemon
 from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.local.files import write_toml
-from gpuyard_provider.background import in_background
 from gpuyard_provider.config import provider_files
+from gpuyard_provider.util.threads import in_background
 
 _TURNS = 15
 

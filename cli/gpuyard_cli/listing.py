@@ -7,9 +7,9 @@ from gpuyard_cli.terminal import confirm, tell
 from gpuyard_protocol.errors import InsufficientFundsError
 from gpuyard_protocol.model.types import Cluster
 from gpuyard_protocol.model.units import parse_duration
-from gpuyard_provider import registering
-from gpuyard_provider.doctor import require_fitness
-from gpuyard_provider.provider import Provider
+from gpuyard_provider.admin import register as registering
+from gpuyard_provider.admin.doctor import require_fitness
+from gpuyard_provider.context import Provider
 
 
 def list_clusters(

@@ -14,7 +14,7 @@ from gpuyard_cli.following import follow
 from gpuyard_cli.outcomes import outcome_json
 from gpuyard_devnet.market import Devnet
 from gpuyard_protocol.model.units import Currency
-from gpuyard_provider.provider import Provider
+from gpuyard_provider.context import Provider
 
 _TASK_TYPE = "image-classification"
 _STATS_PATIENCE = 60

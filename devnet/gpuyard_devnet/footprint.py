@@ -7,7 +7,7 @@ from gpuyard_devnet.images import remove_images
 from gpuyard_devnet.private_engine import answers
 from gpuyard_protocol.local.files import read_toml, write_toml
 from gpuyard_protocol.model.validation import Document
-from gpuyard_provider.runtime.docker import remove_all_runs
+from gpuyard_provider.runtime.docker.runtime import remove_all_runs
 
 _FILE = "footprint.toml"
 

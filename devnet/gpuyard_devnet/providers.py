@@ -16,11 +16,11 @@ from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.types import ClusterMode
-from gpuyard_provider.daemon import LOCK_FILE
+from gpuyard_provider.admin.init import initialise, merged
+from gpuyard_provider.admin.register import register, unlisted_clusters
+from gpuyard_provider.context import Provider
+from gpuyard_provider.daemon.main import LOCK_FILE
 from gpuyard_provider.host.nvidia import find_nvidia_gpus
-from gpuyard_provider.initialise import initialise, merged
-from gpuyard_provider.provider import Provider
-from gpuyard_provider.registering import register, unlisted_clusters
 
 _LONGEST_TASK = 7 * 86400
 

@@ -10,8 +10,8 @@ from chaos.promises import Evidence, judge, judge_marks
 from chaos.stage import DEPOSIT, STAKE
 from gpuyard_protocol.model.events import CancelRequested, TaskAssigned, TaskEnded, TaskSubmitted
 from gpuyard_protocol.model.types import Reason
-from gpuyard_provider.earnings import read_earnings
-from gpuyard_provider.provider import Provider
+from gpuyard_provider.admin.earnings import read_earnings
+from gpuyard_provider.context import Provider
 
 _PAID = (Reason.FINISHED, Reason.JOB_FAILED, Reason.TIME_LIMIT, Reason.CANCELLED)
 

@@ -120,8 +120,8 @@ def test_handed_back_pays_only_a_job_that_can_resume(yard, daemon, cli, monkeypa
             r"Task 0 cannot resume, so its [67]m.* and your 0.0+4\d* ETH for it are lost", said.err
         )
         # As if its slot were on a fleet's host.
-        monkeypatch.setattr("gpuyard_provider.fleet.orders.require_hosts", lambda *_: None)
-        monkeypatch.setattr("gpuyard_provider.fleet.snapshot.hosts_of", lambda _: ("n1",))
+        monkeypatch.setattr("gpuyard_provider.admin.fleet.require_hosts", lambda *_: None)
+        monkeypatch.setattr("gpuyard_provider.model.fleet.hosts_of", lambda _: ("n1",))
         hosts = [cli("provider", "drain", "--config", daemon.config, "--host", one) for one in ("n1", "n2")]
         assert [(one.code, "Task 0" in one.err) for one in hosts] == [(2, True), (0, False)]
         assert daemon.clusters[0].mode is ClusterMode.OPEN

@@ -22,9 +22,9 @@ from gpuyard_provider.gateway import guards
 from gpuyard_provider.gateway.app import create_app
 from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.gateway.server import serving
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.run_files import RunFiles
-from gpuyard_provider.transfer.cache import Cache
+from gpuyard_provider.storage.input_cache import Cache
+from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.storage.run_files import RunFiles
 from support.snapshots import run_of, task
 
 MARKET, CLIENT = MarketId(1, "0x" + "33" * 20), new_key()

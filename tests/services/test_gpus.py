@@ -14,8 +14,8 @@ from gpuyard_devnet.processes import free_port
 from gpuyard_devnet.providers import start_daemon
 from gpuyard_protocol.local.files import write_toml
 from gpuyard_protocol.model.types import ClusterMode
+from gpuyard_provider.admin.init import merged
 from gpuyard_provider.config import ProviderConfig, provider_files
-from gpuyard_provider.initialise import merged
 from support.commands import run_command, settings
 from support.waiting import eventually
 from support.yard import HOLD, key_of, reaches

@@ -12,8 +12,8 @@ from gpuyard_devnet.accounts import FUNDS
 from gpuyard_devnet.processes import free_port
 from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.local.files import write_toml
+from gpuyard_provider.admin.init import merged
 from gpuyard_provider.config import ProviderConfig, provider_files
-from gpuyard_provider.initialise import merged
 from support.commands import path_with_our_programs
 from support.manual import blocks
 from support.waiting import eventually

@@ -15,7 +15,7 @@ from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.chain.deploy import scheduler_creation
 from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.types import Rules
-from gpuyard_provider.background import keep_doing
+from gpuyard_provider.util.threads import keep_doing
 from support.chain import Chain
 from support.rpc_proxy import RpcProxy, rpc_error
 from support.waiting import eventually

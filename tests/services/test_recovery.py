@@ -10,11 +10,11 @@ import pytest
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
 from gpuyard_protocol.model.images import parse_image
-from gpuyard_provider.provider import Provider
-from gpuyard_provider.runs import Phase, Run, RunError
-from gpuyard_provider.runtime.faults import pull_failure
-from gpuyard_provider.runtime.interface import Grant, Step
-from gpuyard_provider.work import pulling
+from gpuyard_provider.context import Provider
+from gpuyard_provider.model.run import Phase, Run, RunError
+from gpuyard_provider.model.runtime import Grant, Step
+from gpuyard_provider.runtime import pull as pulling
+from gpuyard_provider.runtime.errors import pull_failure
 from support.rpc_proxy import RpcProxy
 from support.waiting import eventually
 from support.yard import HOLD, reaches

@@ -8,7 +8,7 @@ import pytest
 
 import gpuyard
 from gpuyard._track.retention import kept_until
-from gpuyard_provider.provider import Provider
+from gpuyard_provider.context import Provider
 from support.files import write_files
 from support.waiting import eventually
 from support.yard import HOLD, Yard

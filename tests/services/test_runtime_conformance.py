@@ -24,18 +24,18 @@ from gpuyard_devnet.processes import Processes
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.wire.archive import Writer
-from gpuyard_provider.background import in_background
 from gpuyard_provider.config import FleetConfig, JobsConfig, MachineConfig
-from gpuyard_provider.kube.api import Api
-from gpuyard_provider.kube.nodes import Nodes
-from gpuyard_provider.kube.runtime import KubeRuntime
-from gpuyard_provider.run_files import RunFiles
-from gpuyard_provider.runs import Phase, RunError
-from gpuyard_provider.runtime.interface import EngineError, EngineHangsError, Exit, Grant, Limits, Step
+from gpuyard_provider.model.run import Phase, RunError
+from gpuyard_provider.model.runtime import EngineError, EngineHangsError, Exit, Grant, Limits, Step
+from gpuyard_provider.runtime.kubernetes.api import Api
+from gpuyard_provider.runtime.kubernetes.nodes import Nodes
+from gpuyard_provider.runtime.kubernetes.runtime import KubeRuntime
 from gpuyard_provider.runtime.opening import open_runtime
-from gpuyard_provider.work.output import copy_output
-from gpuyard_provider.work.packing import pack
-from gpuyard_provider.work.verdicts import judge
+from gpuyard_provider.runtime.pack import pack
+from gpuyard_provider.storage.run_files import RunFiles
+from gpuyard_provider.util.threads import in_background
+from gpuyard_provider.worker.exit_reason import judge
+from gpuyard_provider.worker.log_capture import copy_output
 from support.engine_proxy import CLOSING_HEAD, END, HEAD, EngineProxy, log_frame
 from support.podman import PROXY_PASSWORD
 from support.waiting import eventually

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from gpuyard_protocol.model.types import ClusterMode, Ending, Reason, Status, Terms, Update
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.host.machine import Device
+from gpuyard_provider.model.run import Phase, run_key
 from gpuyard_provider.plan import plan
 from gpuyard_provider.plan.actions import Begin, ChainAction, Claim, Close, Remove, Resume, SetMode, Stop
 from gpuyard_provider.plan.clusters import seek_work
 from gpuyard_provider.plan.observation import Holdings, Leads, Observation
-from gpuyard_provider.runs import Phase, run_key
 from support.snapshots import H200, START, cluster, task
 
 DEVICES, JOBS = tuple(Device(f"g{number}", H200) for number in range(4)), JobsConfig()

@@ -5,8 +5,8 @@ from dataclasses import replace
 from gpuyard_protocol.model.gpus import gpu_id
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Status, Task, Terms
 from gpuyard_provider.host.machine import Device
+from gpuyard_provider.model.run import Run
 from gpuyard_provider.plan.observation import Holdings, Observation
-from gpuyard_provider.runs import Run
 
 H200, START = gpu_id("h200"), 1_000_000
 PROVIDER, CLIENT = "0x" + "11" * 20, "0x" + "22" * 20

@@ -17,7 +17,7 @@ from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.providers import add_provider, start_daemon, wait_until_open
 from gpuyard_protocol.local.config import Config
 from gpuyard_provider.config import provider_files
-from gpuyard_provider.provider import Provider
+from gpuyard_provider.context import Provider
 from support import commands
 from support.waiting import eventually
 

@@ -10,14 +10,14 @@ import pytest
 
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import Ending, Reason
+from gpuyard_provider.gateway import reachability
 from gpuyard_provider.gateway.certificate import certificate_hash
-from gpuyard_provider.host import reachability
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.runs import Phase
-from gpuyard_provider.runtime.faults import start_failure
-from gpuyard_provider.runtime.interface import EngineError, Exit
-from gpuyard_provider.work import worker
-from gpuyard_provider.work.blame import blame_start
+from gpuyard_provider.model.run import Phase
+from gpuyard_provider.model.runtime import EngineError, Exit
+from gpuyard_provider.runtime.errors import start_failure
+from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.worker import worker
+from gpuyard_provider.worker.blame import blame_start
 from support.snapshots import run_of, task
 
 RUNC = "runc: runc create failed: unable to start container process: error during container init: "

@@ -8,16 +8,17 @@ import pytest
 
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import Ending, Reason, Status
-from gpuyard_provider.background import keep_doing
-from gpuyard_provider.host.health import Check, Health
-from gpuyard_provider.journal import Journal
+from gpuyard_provider.daemon import executor as crew
+from gpuyard_provider.daemon.stats_reporter import Reporter
+from gpuyard_provider.health.check_runner import Check, Health
+from gpuyard_provider.model.run import Phase
+from gpuyard_provider.model.runtime import EngineError, Exit
 from gpuyard_provider.plan.actions import Resume
 from gpuyard_provider.plan.runs import begin_runs
-from gpuyard_provider.reporter import Reporter
-from gpuyard_provider.run_files import RunFiles
-from gpuyard_provider.runs import Phase
-from gpuyard_provider.runtime.interface import EngineError, Exit
-from gpuyard_provider.work import crew, worker
+from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.storage.run_files import RunFiles
+from gpuyard_provider.util.threads import keep_doing
+from gpuyard_provider.worker import worker
 from support.snapshots import cluster, observation, run_of, task
 from support.waiting import eventually
 
@@ -99,7 +100,7 @@ def test_a_check_does_not_fail_for_a_fault_that_it_is_not_about(error, failing):
 
 
 def test_a_check_that_can_never_run_says_why_no_cluster_opens(monkeypatch):
-    monkeypatch.setattr("gpuyard_provider.host.health.FIRST_FINDING_SECONDS", 0)
+    monkeypatch.setattr("gpuyard_provider.health.check_runner.FIRST_FINDING_SECONDS", 0)
     health = Health([Check("network", Mock(side_effect=EngineError("It is forbidden.")), 5)], Mock())
     assert not health.look("network")
     assert health.troubles() == {None: "It is forbidden."}
@@ -116,12 +117,12 @@ def test_a_check_that_can_no_longer_run_does_not_keep_its_last_pass(monkeypatch)
     down = EngineError("It is forbidden.")
     health = Health([Check("network", Mock(side_effect=["fine", down, down]), 5)], Mock())
     assert (health.look("network"), health.look("network")) == (True, True)
-    monkeypatch.setattr("gpuyard_provider.host.health.FIRST_FINDING_SECONDS", 0)
+    monkeypatch.setattr("gpuyard_provider.health.check_runner.FIRST_FINDING_SECONDS", 0)
     assert not health.look("network")
 
 
 def test_a_check_that_hangs_does_not_keep_its_last_pass(monkeypatch):
-    monkeypatch.setattr("gpuyard_provider.host.health.CHECK_TIMEOUT", -1)
+    monkeypatch.setattr("gpuyard_provider.health.check_runner.CHECK_TIMEOUT", -1)
     meanwhile = []
     health = Health([Check("disk", lambda: meanwhile.append(health.troubles()) or "fine", 5)], Mock())
     health.look("disk")

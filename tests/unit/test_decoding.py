@@ -6,8 +6,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from gpuyard_provider.runs import RunError
-from gpuyard_provider.transfer.decoding import decode
+from gpuyard_provider.model.run import RunError
+from gpuyard_provider.transfer.content_encoding import decode
 
 ROWS = b"1,2\n" * 600_000
 ZIPPED = gzip.compress(ROWS)

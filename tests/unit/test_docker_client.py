@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from gpuyard_provider.gateway.certificate import write_certificate
-from gpuyard_provider.runtime.docker_client import DockerClient, streamed
+from gpuyard_provider.runtime.docker.client import DockerClient, streamed
 
 WORDS = b"sent before the cut"
 pytestmark = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")

@@ -7,12 +7,12 @@ from fleet import MODEL, SHARE, World
 from gpuyard_protocol.model.gpus import gpu_id
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
 from gpuyard_provider.config import FleetConfig
-from gpuyard_provider.fleet.moves import REST_SECONDS, Outlook, plan_fleet
+from gpuyard_provider.fleet.planner import REST_SECONDS, Outlook, plan_fleet
 from gpuyard_provider.fleet.scoring import rejection
-from gpuyard_provider.fleet.snapshot import Fleet, Host, hosts_of
-from gpuyard_provider.host.busy import Load
+from gpuyard_provider.model.fleet import Fleet, Host, hosts_of
+from gpuyard_provider.model.load import Load
+from gpuyard_provider.model.run import Needs, Phase, Run
 from gpuyard_provider.plan.actions import Move
-from gpuyard_provider.runs import Needs, Phase, Run
 
 NOW = 10_000
 

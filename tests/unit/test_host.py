@@ -9,10 +9,10 @@ from gpuyard_protocol.chain.rpc.clock import ChainClock
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import Block
 from gpuyard_provider.config import BusyConfig
-from gpuyard_provider.host.busy import Busyness, Load, next_busyness
-from gpuyard_provider.host.checks import check_clock
+from gpuyard_provider.health.checks import check_clock
 from gpuyard_provider.host.networks import leads_inside
 from gpuyard_provider.market.pacing import Pacer
+from gpuyard_provider.model.load import Busyness, Load, next_busyness
 
 
 def busy_seconds(loads):

@@ -8,8 +8,8 @@ import pytest
 
 from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.types import ClusterMode
-from gpuyard_provider import identity
-from gpuyard_provider.identity import KeyInUseError, claim_key, publish_profile, require_key
+from gpuyard_provider.health import identity
+from gpuyard_provider.health.identity import KeyInUseError, claim_key, publish_profile, require_key
 from support.snapshots import cluster
 
 ACCOUNT = new_key()

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.runs import Phase
+from gpuyard_provider.model.run import Phase
+from gpuyard_provider.storage.journal import Journal
 from support.snapshots import run_of, task
 
 RUNS = [run_of(task(number, 0)) for number in range(4)]

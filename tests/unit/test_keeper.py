@@ -13,13 +13,14 @@ from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.wire.bucket import Manifest
 from gpuyard_provider.config import JobsConfig
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.run_files import RunFiles
-from gpuyard_provider.runs import Phase, RunError
-from gpuyard_provider.runtime.interface import Exit
-from gpuyard_provider.transfer import shipper, web
-from gpuyard_provider.transfer.redelivery import redeliver
-from gpuyard_provider.work.keeper import Keeper
+from gpuyard_provider.model.run import Phase, RunError
+from gpuyard_provider.model.runtime import Exit
+from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.storage.run_files import RunFiles
+from gpuyard_provider.transfer import bucket_uploader as shipper
+from gpuyard_provider.transfer import http as web
+from gpuyard_provider.worker.artifacts import Keeper
+from gpuyard_provider.worker.redelivery import redeliver
 from support.archives import entry, tar_of
 from support.snapshots import run_of, task
 from support.web import serving

@@ -5,10 +5,10 @@ from unittest.mock import patch
 
 import pytest
 
-from gpuyard_provider.run_files import RunFiles
-from gpuyard_provider.runtime.interface import EngineError, Omitted, Stderr
-from gpuyard_provider.work import log_writer
-from gpuyard_provider.work.masking import masked
+from gpuyard_provider.model.runtime import EngineError, Omitted, Stderr
+from gpuyard_provider.storage.run_files import RunFiles
+from gpuyard_provider.worker.logs import writer as log_writer
+from gpuyard_provider.worker.logs.masking import masked
 
 BEFORE = b"gpuyard: running the train image\n"
 

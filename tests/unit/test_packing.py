@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from gpuyard_protocol.wire import archive
 from gpuyard_protocol.wire.archive import EMPTY_DIGEST, file_digest
 from gpuyard_protocol.wire.unpacking import unpack
-from gpuyard_provider.runs import RunError
-from gpuyard_provider.runtime.interface import EngineError
-from gpuyard_provider.work import choosing
-from gpuyard_provider.work.packing import pack
+from gpuyard_provider.model.run import RunError
+from gpuyard_provider.model.runtime import EngineError
+from gpuyard_provider.runtime import pack_selection as choosing
+from gpuyard_provider.runtime.pack import pack
 from support.archives import entry, link, tar_of
 
 CACHE = [

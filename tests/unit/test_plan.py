@@ -4,6 +4,7 @@ import pytest
 
 from gpuyard_protocol.model.types import ClusterMode, Ending, Reason, Rules, Status, Update
 from gpuyard_provider.config import JobsConfig
+from gpuyard_provider.model.run import Phase
 from gpuyard_provider.plan import plan
 from gpuyard_provider.plan.actions import (
     Begin,
@@ -19,7 +20,6 @@ from gpuyard_provider.plan.actions import (
 from gpuyard_provider.plan.clusters import seek_work
 from gpuyard_provider.plan.observation import Leads
 from gpuyard_provider.plan.runs import LIMIT_SLACK
-from gpuyard_provider.runs import Phase
 from support.snapshots import CLIENT, H200, PROVIDER, START, cluster, observation, run_of, task
 
 FINISHED = Ending(Reason.FINISHED)

@@ -26,12 +26,12 @@ from gpuyard_protocol.wire.sealing import unseal
 from gpuyard_protocol.wire.signing import body_signer
 from gpuyard_protocol.wire.unpacking import unpack
 from gpuyard_provider.config import provider_files
+from gpuyard_provider.fleet.node_agent import Reading
 from gpuyard_provider.gateway.certificate import certificate_hash
-from gpuyard_provider.host.metering import Reading
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.runs import Phase, Run, RunError
+from gpuyard_provider.model.run import Phase, Run, RunError
 from gpuyard_provider.status.records import read_status
-from gpuyard_provider.work.brief import read_brief
+from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.worker.job_spec import read_brief
 from gpuyard_stats.database import Database
 from gpuyard_stats.pages import TaskFilter, read_tasks
 from gpuyard_stats.presets import read_presets

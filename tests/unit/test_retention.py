@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from gpuyard_provider.host.eviction import evict_results
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.run_files import RunFiles
+from gpuyard_provider.health.disk_gc import evict_results
+from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.storage.run_files import RunFiles
 from support.snapshots import run_of, task
 
 

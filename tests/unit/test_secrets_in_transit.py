@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gpuyard import InputError
 from gpuyard._request.secrets import Vault, read_env_file
-from gpuyard_provider.work.masking import masked
+from gpuyard_provider.worker.logs.masking import masked
 from support.files import as_saved
 
 ENV = "# keys\nexport MY_A=p$ss#1\nmy_b = 'two words' # why\n"

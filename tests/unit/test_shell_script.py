@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from gpuyard_provider.runs import Phase, RunError
-from gpuyard_provider.runtime.interface import ImageFacts, Step
-from gpuyard_provider.runtime.launching import environment_of, words_of
+from gpuyard_provider.model.run import Phase, RunError
+from gpuyard_provider.model.runtime import ImageFacts, Step
+from gpuyard_provider.runtime.entrypoint import environment_of, words_of
 from gpuyard_provider.runtime.supervisor import STOPPED, SUPERVISE
 
 STEP = Step("1", Phase.TRAIN, None, None, {}, None, None)

@@ -10,10 +10,11 @@ import pytest
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_provider.config import JobsConfig
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.runs import Phase
-from gpuyard_provider.transfer import cache
-from gpuyard_provider.work import attendance, warden
+from gpuyard_provider.model.run import Phase
+from gpuyard_provider.storage import input_cache as cache
+from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.worker import limits as warden
+from gpuyard_provider.worker import missing_inputs as attendance
 from support.snapshots import CLIENT, run_of, task
 
 CODE = Input(digest=hashlib.sha256(b"code").hexdigest(), size=4)

@@ -7,7 +7,7 @@ from itertools import islice
 
 from gpuyard_protocol.model.gpus import gpu_name
 from gpuyard_protocol.model.types import Cluster
-from gpuyard_provider.fleet.snapshot import Fleet, hosts_of
+from gpuyard_provider.model.fleet import Fleet, hosts_of
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from gpuyard_protocol.model.gpus import gpu_name
 from gpuyard_protocol.model.units import format_size
-from gpuyard_provider.fleet.snapshot import Host
-from gpuyard_provider.runs import Needs
+from gpuyard_provider.model.fleet import Host
+from gpuyard_provider.model.run import Needs
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,11 @@ from gpuyard_protocol.wire.gateway import (
 from gpuyard_protocol.wire.signing import GatewayRequest
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.gateway.uploads import receive_piece, wanted
-from gpuyard_provider.host.retention import retention_of, unpromised
-from gpuyard_provider.journal import Journal
-from gpuyard_provider.run_files import RunFiles
-from gpuyard_provider.runs import Run
-from gpuyard_provider.transfer.cache import Cache
+from gpuyard_provider.model.run import Run
+from gpuyard_provider.storage.input_cache import Cache
+from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.storage.retention import retention_of, unpromised
+from gpuyard_provider.storage.run_files import RunFiles
 
 _LARGEST_LOG_PAGE = 1024 * 1024
 _LONGEST_WAIT = 20

@@ -9,10 +9,10 @@ import uvicorn
 from fastapi import FastAPI
 
 from gpuyard_protocol.errors import Error
-from gpuyard_provider.background import finishes_within, in_background
 from gpuyard_provider.config import parse_listen
 from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.gateway.guards import LARGEST_HEAD, GuardedConnection, RequestGuard
+from gpuyard_provider.util.threads import finishes_within, in_background
 
 
 @contextmanager

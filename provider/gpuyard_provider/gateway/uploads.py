@@ -9,8 +9,8 @@ from fastapi.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from gpuyard_protocol.model.spec import Input
-from gpuyard_provider.runs import Phase, Run
-from gpuyard_provider.transfer.cache import Cache
+from gpuyard_provider.model.run import Phase, Run
+from gpuyard_provider.storage.input_cache import Cache
 
 _SILENCE_SECONDS = 30
 

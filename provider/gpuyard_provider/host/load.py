@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from gpuyard_provider.host.busy import Load
 from gpuyard_provider.host.nvidia import gpu_use
+from gpuyard_provider.model.load import Load
 
 _ENGINE = (
     "kubelet",

@@ -14,10 +14,10 @@ from gpuyard_protocol.model.gpus import CPU, gpu_id, gpu_names
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.config import AcceleratorConfig, MachineConfig
-from gpuyard_provider.fleet.snapshot import host_of
 from gpuyard_provider.host.disks import free_space
 from gpuyard_provider.host.nvidia import find_nvidia_gpus
-from gpuyard_provider.runtime.interface import EngineError, Grant, Limits, Runtime
+from gpuyard_provider.model.fleet import host_of
+from gpuyard_provider.model.runtime import EngineError, Grant, Limits, Runtime
 
 # One for what jobs write, two for packing it, and one for images and kept results.
 DISK_PARTS = 4

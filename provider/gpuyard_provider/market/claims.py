@@ -7,7 +7,7 @@ from itertools import islice
 from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.model import events
 from gpuyard_protocol.model.types import Cluster, GpuClass, Task
-from gpuyard_provider.background import in_background
+from gpuyard_provider.util.threads import in_background
 
 _PAGE = 200
 

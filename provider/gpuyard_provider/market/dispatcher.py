@@ -8,8 +8,8 @@ from gpuyard_protocol.chain.contract.calls import Call, Calls
 from gpuyard_protocol.chain.tx.sender import Pending, Sender
 from gpuyard_protocol.errors import Error, NotFoundError, RevertError
 from gpuyard_protocol.model.types import Block, ClusterMode, Update
-from gpuyard_provider.notices import Notices
 from gpuyard_provider.plan.actions import ChainAction, Claim, Expire, SetMode
+from gpuyard_provider.util.log_throttle import Notices
 
 log = logging.getLogger(__name__)
 

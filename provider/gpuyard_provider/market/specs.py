@@ -10,7 +10,7 @@ from gpuyard_protocol.errors import ChainError, InputError
 from gpuyard_protocol.model.events import Event, TaskSubmitted
 from gpuyard_protocol.model.spec import decode_spec
 from gpuyard_protocol.model.types import Task
-from gpuyard_provider.runs import Run
+from gpuyard_provider.model.run import Run
 
 _MOST_KEPT = 512
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpuyard_protocol.model.types import ClusterMode, Ending, Update
-from gpuyard_provider.runs import Run
+from gpuyard_provider.model.run import Run
 
 
 @dataclass(frozen=True)

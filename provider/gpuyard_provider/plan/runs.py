@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuyard_protocol.model.types import Cluster, Ending, Reason, Status, Task
+from gpuyard_provider.model.run import Needs, Run, run_key
 from gpuyard_provider.plan.actions import Action, Begin, Close, Remove, Resume, Stop
+from gpuyard_provider.plan.admission import refusal
 from gpuyard_provider.plan.observation import Observation
-from gpuyard_provider.policy import refusal
-from gpuyard_provider.runs import Needs, Run, run_key
 
 # An extension that was mined in the last second must have time to reach us.
 LIMIT_SLACK = 3

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuyard_protocol.model.types import Ending, Reason, Status, Task, Update
+from gpuyard_provider.model.run import Phase, Run, run_key
 from gpuyard_provider.plan.observation import Observation
-from gpuyard_provider.runs import Phase, Run, run_key
 
 # A run that prepares for less than this skips status 1, and saves a transaction.
 QUICK_PREPARATION = 3

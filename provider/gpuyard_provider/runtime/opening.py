@@ -1,8 +1,8 @@
 from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.config import JobsConfig
-from gpuyard_provider.runtime.docker import DockerRuntime
-from gpuyard_provider.runtime.docker_sandbox import Sandbox
-from gpuyard_provider.runtime.interface import Runtime
+from gpuyard_provider.model.runtime import Runtime
+from gpuyard_provider.runtime.docker.runtime import DockerRuntime
+from gpuyard_provider.runtime.docker.sandbox import Sandbox
 
 
 def open_runtime(jobs: JobsConfig, owner: str = "checks") -> Runtime:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from gpuyard_protocol.wire import bucket
 from gpuyard_protocol.wire.archive import file_digest
 from gpuyard_protocol.wire.bucket import ArchiveUrls, Index, Manifest
-from gpuyard_provider.transfer.web import NotThereError, RefusedError, Web
+from gpuyard_provider.transfer.http import NotThereError, RefusedError, Web
 
 _WHO = "the job's bucket"
 

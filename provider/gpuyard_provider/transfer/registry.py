@@ -8,8 +8,8 @@ from gpuyard_protocol.model.images import Image, Login
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire.registry import NoSuchImageError, RegistryDownError, Repository
 from gpuyard_provider.config import JobsConfig
-from gpuyard_provider.runs import RunError
-from gpuyard_provider.transfer.web import Web
+from gpuyard_provider.model.run import RunError
+from gpuyard_provider.transfer.http import Web
 
 
 @contextmanager

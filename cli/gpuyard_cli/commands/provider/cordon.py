@@ -9,7 +9,7 @@ from gpuyard_protocol.errors import InputError
 
 if TYPE_CHECKING:
     from gpuyard_protocol.model.types import Cluster
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.context import Provider
 
 
 def cordon(
@@ -53,8 +53,8 @@ def _set(
     yes: bool,
     as_json: bool,
 ) -> None:
-    from gpuyard_provider import registering
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.admin import register as registering
+    from gpuyard_provider.context import Provider
 
     if hosts and only:
         raise InputError("Name hosts or clusters, not both.")
@@ -78,9 +78,9 @@ def _set(
 
 
 def _set_hosts(state: str, config: Path | None, hosts: list[str], yes: bool, as_json: bool) -> None:
-    from gpuyard_provider.fleet.orders import require_hosts
-    from gpuyard_provider.fleet.snapshot import hosts_of
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.admin.fleet import require_hosts
+    from gpuyard_provider.context import Provider
+    from gpuyard_provider.model.fleet import hosts_of
 
     with Provider(config) as provider:
         require_hosts(provider, set(hosts) - provider.journal.host_cordons().keys())

@@ -8,7 +8,7 @@ from gpuyard_cli.terminal import show, show_json
 
 def doctor(config: ProviderConfig = None, as_json: Json = False) -> None:
     """Check everything, and say how to mend what is wrong."""
-    from gpuyard_provider.doctor import diagnose
+    from gpuyard_provider.admin.doctor import diagnose
 
     findings = []
     for finding in diagnose(config):

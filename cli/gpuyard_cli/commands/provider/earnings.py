@@ -15,8 +15,8 @@ def earnings(
     as_json: Json = False,
 ) -> None:
     """Show what this machine has earned, and where the money is."""
-    from gpuyard_provider.earnings import read_earnings
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.admin.earnings import read_earnings
+    from gpuyard_provider.context import Provider
 
     with Provider(config) as provider:
         currency, facts = provider.reader.currency, dict[str, object](provider=provider.address)

@@ -17,8 +17,8 @@ def pin(
     as_json: Json = False,
 ) -> None:
     """Run a cluster's tasks only on these hosts of a fleet."""
-    from gpuyard_provider.fleet.orders import require_hosts
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.admin.fleet import require_hosts
+    from gpuyard_provider.context import Provider
 
     names = list(dict.fromkeys(hosts or ()))
     with Provider(config) as provider:
@@ -35,8 +35,8 @@ def accept(
     task: Annotated[int, typer.Argument(metavar="TASK")], config: ProviderConfig = None, as_json: Json = False
 ) -> None:
     """Say yes to a fleet's proposal to move a task."""
-    from gpuyard_provider.fleet import orders
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.admin import fleet as orders
+    from gpuyard_provider.context import Provider
 
     with Provider(config) as provider:
         proposal = orders.accept(provider, task)
@@ -48,7 +48,7 @@ def accept(
 
 def meter() -> None:
     """Print your own load on this host, each second. A fleet runs this on each of its hosts."""
-    from gpuyard_provider.host.metering import readings
+    from gpuyard_provider.fleet.node_agent import readings
 
     for reading in readings():
         print(reading.model_dump_json(), flush=True)

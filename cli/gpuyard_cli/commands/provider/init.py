@@ -47,9 +47,9 @@ def init(
     from gpuyard_cli.listing import list_clusters
     from gpuyard_protocol.local.keys import key_from_environment
     from gpuyard_protocol.model.gpus import gpu_name
+    from gpuyard_provider.admin.init import initialise
     from gpuyard_provider.config import provider_files
-    from gpuyard_provider.initialise import initialise
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.context import Provider
 
     files, facts = provider_files(config), dict[str, object]()
     if price is not None and files.config.exists():

@@ -19,8 +19,8 @@ def install_service(
     import shlex
     import sys
 
+    from gpuyard_provider.admin.systemd import password_environment, unit_name, unit_text
     from gpuyard_provider.config import provider_files
-    from gpuyard_provider.service import password_environment, unit_name, unit_text
 
     files = provider_files(config)
     text, unit = unit_text(files, files.read_config()), folder / unit_name(files)

@@ -19,7 +19,7 @@ def payout(
     from gpuyard_cli.recipients import check_recipient
     from gpuyard_protocol.chain.tx.sender import Sender
     from gpuyard_protocol.model.addresses import parse_address
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.context import Provider
 
     wanted = address and parse_address(address)
     with Provider(config) as provider:

@@ -23,7 +23,7 @@ def price(
 ) -> None:
     """Show or change what the clusters ask. A task in hand keeps its price."""
     from gpuyard_cli.clusters import show_clusters
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.context import Provider
 
     longest = longest_task and parse_duration(longest_task)
     with Provider(config) as provider:

@@ -28,7 +28,7 @@ def register(
     """List this machine's GPUs as clusters, and make good any stake that was lost."""
     from gpuyard_cli.clusters import show_clusters
     from gpuyard_cli.listing import list_clusters
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.context import Provider
 
     with Provider(config) as provider:
         currency = provider.reader.currency

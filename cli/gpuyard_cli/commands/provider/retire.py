@@ -8,8 +8,8 @@ def retire(
 ) -> None:
     """Take clusters off the market for good, and get their stake back."""
     from gpuyard_cli.clusters import show_clusters
-    from gpuyard_provider import registering
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.admin import register as registering
+    from gpuyard_provider.context import Provider
 
     with Provider(config) as provider:
         clusters, currency = provider.clusters(cluster or ()), provider.reader.currency

@@ -13,8 +13,8 @@ def run(
     ] = "text",
 ) -> None:
     """Run the daemon. Jobs outlive it."""
-    from gpuyard_provider.daemon import run_daemon
-    from gpuyard_provider.provider import Provider
+    from gpuyard_provider.context import Provider
+    from gpuyard_provider.daemon.main import run_daemon
 
     start_service_log(as_json=log_format == "json")
     with Provider(config) as provider:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pynvml
 
-from gpuyard_provider.runtime import docker
+from gpuyard_provider.runtime.docker import runtime as docker
 
 FOLDER = Path(os.environ["FAKE_GPUS"])
 

@@ -1,0 +1,1 @@
+"""What the `gpuyard provider` commands do."""

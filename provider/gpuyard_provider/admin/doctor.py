@@ -1,0 +1,166 @@
+"""Everything that can be wrong with a provider, each with how to mend it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cache, partial
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.chain.rpc.node import Node
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.local.config import redact_url
+from gpuyard_protocol.local.proxies import http_client
+from gpuyard_protocol.model.units import parse_size
+from gpuyard_provider.config import ProviderConfig, ProviderFiles, provider_files
+from gpuyard_provider.context import Provider
+from gpuyard_provider.fleet.node_metrics import Meters
+from gpuyard_provider.gateway.certificate import certificate_hash
+from gpuyard_provider.gateway.reachability import probe_gateway
+from gpuyard_provider.health import checks
+from gpuyard_provider.health.checks import Finding, examine
+from gpuyard_provider.health.gpu_probe import witnesses
+from gpuyard_provider.model.runtime import Engine
+from gpuyard_provider.runtime.backend import Premises
+from gpuyard_provider.runtime.kubernetes.runtime import KubeRuntime
+from gpuyard_provider.status.records import read_status
+
+_BLOCK_PATIENCE = 15
+
+
+def diagnose(config_path: Path | None) -> Iterator[Finding]:
+    """A check is left out if one that it depends on has failed."""
+    files = provider_files(config_path)
+    try:
+        config = files.read_config()
+    except Error as error:
+        yield Finding("config", False, str(error))
+        return
+    yield Finding("config", True, str(files.config))
+    yield (key := examine("key", lambda: files.read_key().address))
+    nodes = [examine("node", partial(_check_node, url, config.scheduler)) for url in config.rpc]
+    yield from nodes
+    yield from check_machine(config, files.records(config))
+    for url in config.stats:
+        yield examine("stats", partial(_check_stats, url))
+    yield (daemon := examine("daemon", partial(_check_daemon, files.status(config))))
+    if daemon.ok and config.gateway.public_url:
+        yield examine("gateway", partial(_check_gateway, files, config))
+    if key.ok and any(node.ok for node in nodes):
+        with Provider(config_path) as provider:
+            yield examine("clock", partial(check_clock, provider.reader.node))
+            yield examine("gas", lambda: provider.check_gas(len(provider.clusters())))
+            yield examine("clusters", partial(_check_clusters, provider))
+
+
+def check_machine(config: ProviderConfig, state: Path) -> Iterator[Finding]:
+    """The checks that need no chain."""
+    premises = Premises(config, state)
+    runtime, fleet = premises.runtime, premises.kubernetes
+    ask_engine = cache(runtime.check)
+    yield (engine := examine("engine", lambda: _describe(ask_engine())))
+    try:
+        machine = premises.machine
+    except Error as error:
+        yield Finding("devices", False, str(error))
+        return
+    if not fleet:
+        yield examine("devices", partial(checks.check_devices, machine))
+    if not engine.ok:
+        return
+    folders = [next(folder for folder in (state, *state.parents) if folder.exists()), ask_engine().folder]
+    yield examine("disk", partial(checks.check_disk, folders, parse_size(config.machine.min_free_disk)))
+    if fleet and config.fleet:
+        yield examine("hosts", partial(checks.check_hosts, machine, fleet.nodes.hosts()))
+        if config.busy.action != "ignore":
+            yield examine("meters", partial(_check_meters, fleet, config.fleet.meter_namespace))
+    yield examine("network", partial(runtime.guard_network, dry_run=True))
+    for witness in witnesses(runtime, machine, config.machine.check_image):
+        yield examine(witness.name, witness.try_fresh)
+
+
+def require_fitness(provider: Provider) -> None:
+    """Raises unless the machine is fit to be listed."""
+    for finding in check_machine(provider.config, provider.state):
+        # The service may have the right to set firewall rules where its owner has not. The daemon checks.
+        if not finding.ok and finding.check not in ("network", "meters"):
+            raise Error(f"{finding.detail}\nNothing was listed. `gpuyard provider doctor` shows all checks.")
+    check_clock(provider.reader.node)
+
+
+def check_clock(node: Node) -> str:
+    """A quiet chain's newest block is old, so only a new one can show that our clock is ahead."""
+    head, deadline = node.block(), time.monotonic() + _BLOCK_PATIENCE
+    newest = head
+    while time.time() - newest.timestamp > checks.MOST_SKEW and newest == head:
+        if node.mines_on_demand or time.monotonic() > deadline:
+            return checks.check_clock(node.chain_id, None)
+        time.sleep(1)
+        newest = node.block()
+    return checks.check_clock(node.chain_id, time.time() - newest.timestamp)
+
+
+def _describe(engine: Engine) -> str:
+    return f"{engine.name} {engine.version}"
+
+
+def _check_meters(fleet: KubeRuntime, namespace: str) -> str:
+    if without := sorted(fleet.nodes.all.keys() - Meters(fleet.api, namespace).running().keys()):
+        raise Error(
+            f"No meter runs on {', '.join(without[:5])}, so your own load there goes unseen. "
+            "Apply deploy/kubernetes, or set busy.action to `ignore`."
+        )
+    return "one on each host"
+
+
+def _check_node(url: str, scheduler: str) -> str:
+    with closing(Node(url)) as node:
+        Reader(node, scheduler)
+        return f"{node.rpc.name} has the market, on chain {node.chain_id} at block {node.block().number}"
+
+
+def _check_stats(url: str) -> str:
+    try:
+        with http_client(timeout=10) as http:
+            http.get(f"{url.rstrip('/')}/healthz").raise_for_status()
+    except httpx.HTTPError:
+        raise Error(
+            f"{redact_url(url)} is down. Jobs run without it. If it is gone, remove it from `stats`."
+        ) from None
+    return f"{redact_url(url)} answers"
+
+
+def _check_daemon(status: Path) -> str:
+    if not status.exists() or read_status(status)[0].fields["state"] != "up":
+        raise Error("It is not running. Run `gpuyard provider run`, or `gpuyard provider install-service`.")
+    return "running"
+
+
+def _check_gateway(files: ProviderFiles, config: ProviderConfig) -> str:
+    url, place = config.gateway.url, urlsplit(config.gateway.url)
+    if probe_gateway(url) != certificate_hash(files.certificate):
+        # The daemon also knows whether clients have come in.
+        for record in read_status(files.status(config)):
+            if record.kind == "note" and record.fields.get("check") == "gateway":
+                raise Error(record.reason or "")
+        return f"{url} does not answer from here, but did when the daemon or a client last tried it"
+    try:
+        private = not ip_address(place.hostname or "").is_global
+    except ValueError:
+        private = False
+    return f"{url} answers" + (", but only clients in this network can reach that address" if private else "")
+
+
+def _check_clusters(provider: Provider) -> str:
+    clusters = provider.clusters()
+    if not clusters:
+        raise Error("None is listed. Run `gpuyard provider register --price P`.")
+    if any(cluster.stake < provider.reader.rules.stake for cluster in clusters):
+        raise Error("A penalty has left one short of stake. Run `gpuyard provider register`.")
+    if provider.reader.payout(provider.address) == provider.address:
+        return f"{len(clusters)} listed. Their earnings are safer after `gpuyard provider payout ADDRESS`"
+    return f"{len(clusters)} listed"

@@ -1,0 +1,35 @@
+"""What a provider has earned, and where its money is."""
+
+from dataclasses import dataclass
+
+from gpuyard_provider.context import Provider
+
+
+@dataclass(frozen=True)
+class Earnings:
+    """`earned` and `tasks` cover what this machine has run. `balance` is the provider's own."""
+
+    earned: int
+    tasks: int
+    balance: int
+    stake: int
+    payout: str
+    payout_balance: int
+
+
+def read_earnings(provider: Provider) -> Earnings:
+    reader, count = provider.reader, provider.reader.task_count()
+    unrecorded = [task for task, paid in provider.journal.earnings().items() if paid is None and task < count]
+    for task in reader.tasks(unrecorded):  # They ended while no daemon ran, or have not ended.
+        if task.ended and task.provider == provider.address:
+            provider.journal.record_pay(task.index, reader.ending(task).paid, reader.node.block().number)
+    payments = [paid for paid in provider.journal.earnings().values() if paid is not None]
+    payout = reader.payout(provider.address)
+    return Earnings(
+        earned=sum(payments),
+        tasks=len(payments),
+        balance=reader.balance(provider.address),
+        stake=sum(cluster.stake for cluster in provider.clusters()),
+        payout=payout,
+        payout_balance=reader.balance(payout),
+    )

@@ -1,0 +1,143 @@
+"""From a bare machine to a config, a key and a certificate."""
+
+import ipaddress
+import secrets
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from eth_account.signers.local import LocalAccount
+from pydantic import ValidationError
+
+from gpuyard_protocol.errors import Error, InputError
+from gpuyard_protocol.local.config import Config, state_folder
+from gpuyard_protocol.local.files import write_private, write_toml
+from gpuyard_protocol.local.keys import new_key, write_keystore
+from gpuyard_protocol.model.units import format_size
+from gpuyard_protocol.model.validation import first_problem
+from gpuyard_provider.config import ProviderConfig, ProviderFiles, parse_listen, provider_files
+from gpuyard_provider.gateway.certificate import write_certificate
+from gpuyard_provider.host.machine import DISK_PARTS, Machine, free_for_jobs
+from gpuyard_provider.host.nvidia import find_nvidia_gpus
+from gpuyard_provider.runtime.backend import Premises
+
+
+@dataclass(frozen=True)
+class NewProvider:
+    files: ProviderFiles
+    config: ProviderConfig
+    address: str
+    machine: Machine
+
+
+def initialise(
+    config_path: Path | None,
+    market: Config,
+    *,
+    account: LocalAccount | None = None,
+    password: str | None = None,
+    listen: str | None = None,
+    gateway_url: str | None = None,
+    cpu_slots: int | None = None,
+    use_gpus: bool = True,
+    settings: Mapping[str, Any] | None = None,
+) -> NewProvider:
+    """Offers every NVIDIA GPU, or one CPU slot if there is none. Keeps a key that is already there.
+
+    `settings` goes over the defaults, table by table.
+    """
+    files = provider_files(config_path)
+    if files.config.exists():
+        raise InputError(f"{files.config} exists already. Edit it, or name another file with --config.")
+    listen = listen or "0.0.0.0:8443"
+    is_fleet = "fleet" in (settings or {})
+    gpus = list(find_nvidia_gpus()) if use_gpus and not is_fleet else []
+    fields: dict[str, Any] = {
+        "rpc": market.need_rpc(),
+        "scheduler": market.need_scheduler(),
+        "stats": [market.stats] if market.stats else [],
+        "metrics": f"127.0.0.1:{parse_listen(listen)[1] % 65535 + 1}",
+        "state": "state" if config_path else str(state_folder().absolute() / "provider"),
+        "gateway": {"listen": listen, "url": gateway_url or _own_url(listen)},
+        "machine": {
+            "gpus": gpus,
+            "cpu_slots": (0 if gpus or is_fleet else 1) if cpu_slots is None else cpu_slots,
+        },
+        "jobs": {},
+    }
+    fields = merged(fields, settings or {})
+    config = _validated(fields)
+    state = files.records(config)
+    if is_fleet:
+        _require_hosts(Premises(config, state).machine)
+    else:  # Written down, so that a job's share does not shrink as the disk fills.
+        free = free_for_jobs(Premises(config, state).runtime, state)
+        fields["machine"].setdefault("disk", format_size(max(free // DISK_PARTS, 2**30)))
+    if "network" not in fields["jobs"]:
+        fields["jobs"]["network"] = _safest_useful_network(config, state)
+    config = _validated(fields)
+    machine = Premises(config, state).machine
+    if not files.keystore.exists():
+        _store_key(files, account or new_key(), password)
+    address = files.read_key().address
+    if not files.certificate.exists():
+        write_certificate(files.certificate)
+    write_toml(files.config, config)
+    return NewProvider(files, config, address, machine)
+
+
+def merged(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {
+        name: defaults.get(name, {}) | value for name, value in settings.items() if isinstance(value, dict)
+    }
+    return {**defaults, **settings, **tables}
+
+
+def _validated(fields: dict[str, Any]) -> ProviderConfig:
+    try:
+        return ProviderConfig.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(first_problem(error)) from None
+
+
+def _require_hosts(machine: Machine) -> None:
+    if machine.missing:
+        raise Error(machine.missing)
+
+
+def _safest_useful_network(config: ProviderConfig, state: Path) -> str:
+    jobs = config.jobs.model_copy(update={"network": "internet"})
+    try:
+        Premises(config.model_copy(update={"jobs": jobs}), state).runtime.guard_network(dry_run=True)
+    except Error as error:
+        if config.fleet:  # There, `none` takes a policy too, and only the operator may choose to trust.
+            raise Error(f"{error}\nTo let jobs reach all that a pod can, pass --network trusted.") from None
+        return "none"
+    return "internet"
+
+
+def _store_key(files: ProviderFiles, account: LocalAccount, password: str | None) -> None:
+    """A daemon must start with nobody there to type, so its password is in the environment or in a file."""
+    if password:
+        write_keystore(files.keystore, account, password)
+    else:
+        password = secrets.token_urlsafe(32)
+        write_private(files.password, password.encode())
+        write_keystore(files.keystore, account, password, guessable=False)
+
+
+def _own_url(listen: str) -> str:
+    host, port = parse_listen(listen)
+    if host in ("0.0.0.0", "::"):
+        found = [
+            ipaddress.ip_address(address.address)
+            for name, addresses in psutil.net_if_addrs().items()
+            for address in addresses
+            if address.family == socket.AF_INET
+            and not name.startswith(("docker", "br-", "podman", "veth", "gy-"))
+        ]
+        host = str(max(found, key=lambda ip: (ip.is_global, not ip.is_loopback), default="127.0.0.1"))
+    return f"https://{f'[{host}]' if ':' in host else host}:{port}"

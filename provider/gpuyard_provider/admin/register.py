@@ -1,0 +1,87 @@
+"""Listing the machine's GPUs on the market, and taking them off it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpuyard_protocol.errors import InputError, InsufficientFundsError
+from gpuyard_protocol.model.events import RegisterCluster
+from gpuyard_protocol.model.gpus import format_gpu, gpu_name, parse_gpu
+from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
+from gpuyard_provider.context import Provider
+from gpuyard_provider.health.identity import claim_key, publish_profile
+
+
+def unlisted_clusters(provider: Provider, gpu: str | None, count: int | None) -> list[GpuClass]:
+    """The clusters to list. By default they cover the unlisted GPUs, in each of `machine.shapes`."""
+    present = Counter(device.gpu_id for device in provider.machine.devices)
+    sizes, listed = provider.config.machine.shapes, [cluster.gpu_class for cluster in provider.clusters()]
+    unlisted = present.copy()
+    for shape in listed:
+        if shape.size <= unlisted[shape.gpu_id]:
+            unlisted[shape.gpu_id] -= shape.size
+
+    def room_for(shape: GpuClass) -> int:
+        if len(set(sizes)) > 1 and shape.size in sizes:
+            return present[shape.gpu_id] // shape.size - listed.count(shape)
+        return unlisted[shape.gpu_id] // shape.size
+
+    by_default = [GpuClass(model, size) for model in present for size in dict.fromkeys(sizes or [1])]
+    shapes = by_default if gpu is None else parse_gpu(gpu)
+    possible = [shape for shape in shapes for _ in range(room_for(shape))]
+    if len(possible) < (count or (0 if gpu is None else 1)):
+        has = ", ".join(f"{unlisted[model]} {gpu_name(model)}" for model in present)
+        wanted = format_gpu(shapes[0]) if shapes else "clusters"
+        raise InputError(
+            f"No room for {count or 1} more of {wanted}. Not yet listed here: {has or 'nothing'}."
+        )
+    return possible[:count]
+
+
+def stake_to_lock(provider: Provider, new_clusters: int) -> int:
+    """The stakes of new clusters, and what penalties have taken from the others."""
+    stake = provider.reader.rules.stake
+    return stake * new_clusters + sum(stake - cluster.stake for cluster in provider.clusters())
+
+
+def require_funds(provider: Provider, new_clusters: int, stake: int) -> None:
+    """Raises unless the wallet can list these clusters and still has the daemon's reserve of gas."""
+    reader, lacking = provider.reader, max(stake - provider.funds.in_market(), 0)
+    if reader.rules.token and (short := lacking - provider.funds.in_wallet()) > 0:
+        raise InsufficientFundsError(
+            f"Send {reader.currency.format(short)} for the stake to {provider.address}."
+        )
+    # Listing a cluster costs about as much gas as its reserve holds.
+    provider.check_gas(
+        len(provider.clusters()) + 2 * new_clusters + 1, besides=0 if reader.rules.token else lacking
+    )
+
+
+def register(
+    provider: Provider, offers: Sequence[tuple[GpuClass, int]], longest_task: int, *, take_over: bool = False
+) -> list[Cluster]:
+    """Lists them paused. The daemon opens them, so none gets a task while nobody is there to run it."""
+    claim_key(provider, take_over=take_over)
+    publish_profile(provider)
+    provider.funds.top_up(stake_to_lock(provider, len(offers)))
+    calls = [
+        provider.calls.list_cluster(shape, price, longest_task, open_now=False) for shape, price in offers
+    ]
+    events = provider.transact_all(calls)
+    return provider.reader.clusters(event.cluster for event in events if isinstance(event, RegisterCluster))
+
+
+def cordon(provider: Provider, clusters: Sequence[Cluster], *, drain: bool = False) -> None:
+    """Pauses them at once, whether or not a daemon runs."""
+    for cluster in clusters:
+        provider.journal.cordon(cluster.index, drain=drain)
+    opened = [cluster for cluster in clusters if cluster.mode is ClusterMode.OPEN]
+    provider.transact_all([provider.calls.set_mode(one.index, ClusterMode.PAUSED) for one in opened])
+
+
+def retire(provider: Provider, clusters: Sequence[Cluster]) -> list[Cluster]:
+    """Retires the idle ones. The busy ones take no further task, and are returned."""
+    cordon(provider, clusters)
+    paused = provider.reader.clusters(cluster.index for cluster in clusters)
+    idle = [cluster for cluster in paused if cluster.task is None]
+    provider.transact_all([provider.calls.set_mode(one.index, ClusterMode.RETIRED) for one in idle])
+    return [cluster for cluster in paused if cluster.task is not None]

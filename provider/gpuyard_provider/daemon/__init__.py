@@ -1,0 +1,1 @@
+"""The daemon's main loop, and its reports to the outside."""

@@ -1,0 +1,1 @@
+"""The daemon's plain types, and what it asks of a runtime."""

@@ -1,0 +1,207 @@
+"""What the daemon asks of a runtime. Every method is safe to call twice."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+from typing import Protocol, Self
+
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.images import Image, Login
+from gpuyard_protocol.model.spec import Command
+from gpuyard_provider.model.run import Phase
+
+
+class EngineError(Error):
+    """The engine did not answer, or failed for a reason that is not the job's."""
+
+
+class EngineHangsError(EngineError):
+    """The engine took a request and never answered it."""
+
+
+class OutputCutError(EngineError):
+    """A container's output could not be given to its end. Asking for it again will do."""
+
+
+class Stderr(bytes):
+    """A chunk of a container's standard error, where a runtime keeps that apart."""
+
+
+class Omitted(bytes):
+    """An empty chunk in the place of `size` bytes that came after the log's limit."""
+
+    size: int
+
+    def __new__(cls, size: int) -> Self:
+        chunk = super().__new__(cls)
+        chunk.size = size
+        return chunk
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    version: str
+    folder: Path | None  # Where it keeps images and volumes, if that is one place.
+    keeps_containers: bool  # Whether they go on while it restarts.
+    epoch: str = ""  # Changes when the host or the engine restarts in a way that stops all containers.
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a container needs of the host to use some cards. `nvidia` has UUIDs. Mounts are read-only."""
+
+    nvidia: tuple[str, ...] = ()
+    cdi: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    mounts: tuple[str, ...] = ()
+    groups: tuple[int, ...] = ()
+    env: tuple[str, ...] = ()
+
+    def __add__(self, other: "Grant") -> "Grant":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Grant(*(tuple(dict.fromkeys(ours + theirs)) for ours, theirs in pairs))
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpus: float
+    memory: int
+    disk: int
+    processes: int
+
+    def __mul__(self, count: int) -> "Limits":
+        return Limits(self.cpus * count, self.memory * count, self.disk * count, self.processes * count)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One container of a run. `fills` has the archive with which each folder starts."""
+
+    run: str
+    phase: Phase
+    image: Image
+    command: Command | None
+    env: Mapping[str, str] = field(repr=False)
+    grant: Grant
+    limits: Limits
+    offline: bool = False
+    setup: str | None = None
+    entrypoint: tuple[str, ...] | None = None
+    fills: Mapping[str, Path] = field(default_factory=dict)
+    # A fleet runs one on each of `hosts`, with the grant and limits, and each host pulls for itself.
+    hosts: tuple[str, ...] = ()
+    login: Login | None = field(default=None, repr=False)
+    is_abandoned: Callable[[], bool] = bool
+    shell: str | None = None
+
+    @property
+    def folders(self) -> dict[str, bool]:
+        """The run's folders that this container sees, and whether it can write to each."""
+        if self.phase is Phase.DATA:
+            return {"data": True}
+        code = {"code": True} if "code" in self.fills else {}
+        return {"data": False, "output": True, "checkpoint": True} | code
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    out_of_memory: bool
+    started: bool = True  # As far as the engine knows.
+
+
+@dataclass(frozen=True)
+class Activity:
+    processes: int
+    written: int  # Bytes, as far as the kernel can tell whose they are.
+
+
+@dataclass(frozen=True)
+class ImageFacts:
+    """`id` names the image on this engine only."""
+
+    id: str
+    labels: Mapping[str, str]
+    user: str
+    env: Sequence[str]
+    volumes: Sequence[str]
+    architectures: tuple[str, ...] = ()  # Where there is a choice of hosts.
+    entrypoint: Sequence[str] = ()
+    command: Sequence[str] = ()
+
+
+class Images(Protocol):
+    def pull(self, image: Image, login: Login | None = None) -> Iterator[int]:
+        """Yields the bytes moved, at each sign of progress. Asks the registry even for a cached image."""
+
+    def describe(self, image: Image) -> ImageFacts | None:
+        """None if the engine does not have it."""
+
+    def ids(self) -> set[str]: ...
+
+    def remove(self, image_id: str) -> bool:
+        """Whether it is gone. It stays if a container uses it, or if it has been given another name."""
+
+
+class Runtime(Protocol):
+    """A method raises RunError when it knows whose fault a failure is, and EngineError otherwise."""
+
+    @property
+    def images(self) -> Images: ...
+
+    def answers(self) -> bool:
+        """Whether the engine takes new requests."""
+
+    def check(self) -> Engine:
+        """Raises unless the engine answers, and can hold a job to its limits."""
+
+    def accept(self, grant: Grant) -> None:
+        """Raises if the engine would ignore any of it."""
+
+    def guard_network(self, *, dry_run: bool = False) -> str:
+        """Puts the network policy in force and describes it, or raises."""
+
+    def exists(self, run: str, phase: Phase) -> bool: ...
+
+    def create(self, step: Step) -> None: ...
+
+    def start(self, run: str, phase: Phase) -> None:
+        """Does nothing to a container that has ever started."""
+
+    def output(self, run: str, phase: Phase) -> Iterator[bytes]:
+        """All that the container prints, from its first byte until it stops.
+
+        Each stream is the same at each reading, but for what the engine has lost. Their order may differ.
+        """
+
+    def exit(self, run: str, phase: Phase) -> Exit | None:
+        """None while it runs."""
+
+    def has_restarted(self, run: str, phase: Phase) -> bool | None:
+        """Whether the engine has restarted since that container started. None if it cannot tell."""
+
+    def stop(self, run: str, phase: Phase, grace: int) -> None:
+        """SIGTERM, and SIGKILL after `grace` seconds."""
+
+    def execute(self, run: str, phase: Phase, command: Sequence[str]) -> tuple[int, str]:
+        """Runs a command in a running container, and returns its exit code and output."""
+
+    def activity(self, run: str, phase: Phase) -> Activity: ...
+
+    def disk_use(self) -> dict[str, int]:
+        """The bytes in each run's containers and volumes. It can be slow."""
+
+    def container_ids(self) -> set[str]:
+        """Those of this provider's running containers, as their cgroups hold them."""
+
+    def read_folder(self, run: str, folder: str) -> Iterator[bytes]:
+        """A tar of a folder of the train container, whether that runs or has stopped."""
+
+    def runs(self) -> set[str]:
+        """The runs of this provider that still have a container or a volume."""
+
+    def remove(self, run: str) -> None: ...
+
+    def release(self) -> None:
+        """Takes back what `guard_network` set up, unless a container still needs it."""

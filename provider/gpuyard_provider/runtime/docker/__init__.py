@@ -1,0 +1,1 @@
+"""The runtime of one host: Docker, or Podman through Docker's API."""

@@ -1,0 +1,135 @@
+"""The connection to an engine that speaks Docker's API: Docker itself, or Podman."""
+
+import re
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+import docker
+import requests
+import urllib3.exceptions
+from docker.errors import APIError, DockerException, create_api_error_from_http_exception
+from docker.transport.unixconn import UnixHTTPAdapter
+from docker.utils import kwargs_from_env, version_lt
+
+from gpuyard_provider.model.runtime import EngineError, EngineHangsError
+
+CHUNK = 1024 * 1024
+_CONNECTIONS = 256
+_PATIENCE_SECONDS = 120
+_NEWEST_API = "1.51"  # Later ones report disk use in another shape.
+_SOCKET_URL = "http+docker://"
+
+
+class _OnePool(UnixHTTPAdapter):
+    """docker-py keeps a pool for each URL, so it would connect anew for nearly every request."""
+
+    def get_connection(self, url: Any, proxies: Any = None) -> Any:
+        return super().get_connection(f"{_SOCKET_URL}localhost", proxies)
+
+
+class DockerClient:
+    def __init__(self, host: str | None) -> None:
+        self._host = host
+
+    @contextmanager
+    def __call__(self) -> Iterator[docker.APIClient]:
+        """The API. Any failure that the caller does not handle leaves as an EngineError."""
+        with self._failures():
+            yield self._api
+
+    @contextmanager
+    def apart(self) -> Iterator[docker.APIClient]:
+        """The API over a new connection, which no other request will use."""
+        with self._failures(), closing(self._connect(self._api.api_version)) as api:
+            yield api
+
+    @contextmanager
+    def cuttable(self) -> Iterator[tuple[docker.APIClient, Callable[[], None]]]:
+        """The API apart, and a way for another thread to break off a request that has had no answer yet."""
+        with self.apart() as api:
+            with streamed(api, "_ping", {}) as ping:
+                connection = ping.raw.connection
+                ping.raw.drain_conn()
+            first = connection.sock  # The connection lets go of it at an answer with `Connection: close`.
+
+            def cut() -> None:
+                for one in {first, connection.sock} - {None}:
+                    with suppress(OSError):
+                        # A TLS socket's own method would have later reads give what is still encrypted.
+                        socket.socket.shutdown(one, socket.SHUT_RDWR)
+
+            yield api, cut
+
+    def answers(self) -> bool:
+        """An engine that is shutting down still serves its old connections."""
+        try:
+            with self.apart() as api:
+                return bool(api.ping())
+        except EngineError:
+            return False
+
+    def info(self) -> dict[str, Any]:
+        with self() as api:
+            return dict(api.info())
+
+    @cached_property
+    def podman_version(self) -> tuple[int, ...] | None:
+        with self() as api:
+            parts = [part for part in api.version().get("Components") or [] if "Podman" in part["Name"]]
+        return tuple(map(int, re.findall(r"[0-9]+", parts[0]["Version"])[:2])) if parts else None
+
+    @cached_property
+    def _api(self) -> docker.APIClient:
+        # docker-py's "auto" would ask before the environment's proxy is switched off.
+        with closing(self._connect(_NEWEST_API)) as api:
+            version = api.version(api_version=False).get("ApiVersion", _NEWEST_API)
+        return self._connect(version if version_lt(version, _NEWEST_API) else _NEWEST_API)
+
+    def _connect(self, version: str) -> docker.APIClient:
+        where: dict[str, Any] = {"base_url": self._host} if self._host else dict(kwargs_from_env())
+        api = docker.APIClient(
+            **where, version=version, timeout=_PATIENCE_SECONDS, max_pool_size=_CONNECTIONS
+        )
+        api.trust_env = False  # A proxy for the internet is not the way to the engine.
+        if isinstance(adapter := api.adapters.get(_SOCKET_URL), UnixHTTPAdapter):
+            api.mount(_SOCKET_URL, _OnePool(adapter.socket_path, adapter.timeout, max_pool_size=_CONNECTIONS))
+        return api
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            raise EngineError(f"The container engine failed: {error.explanation}") from None
+        except (DockerException, OSError, urllib3.exceptions.HTTPError) as error:
+            where = f" at {self._host}" if self._host else ""
+            if "timed out" in str(error):
+                raise EngineHangsError(f"The container engine{where} hangs. Restart it.") from None
+            if "Permission denied" in str(error):
+                remedy = 'is closed to this user. Run `sudo usermod -aG docker "$USER"`, and log in again'
+            else:
+                remedy = "does not answer. Start it, or set jobs.engine"
+            raise EngineError(f"The container engine{where} {remedy}.") from None
+
+
+@contextmanager
+def streamed(
+    api: docker.APIClient,
+    path: str,
+    query: Mapping[str, int | str],
+    *,
+    quiet: bool = False,
+    method: str = "GET",
+) -> Iterator[requests.Response]:
+    """A long silence is an error, unless the stream is `quiet`. docker-py's own readers wait for ever."""
+    url, plain = f"{api.base_url}/v{api.api_version}/{path}", {"Accept-Encoding": "identity"}
+    timeout = (api.timeout, None if quiet else api.timeout)
+    with api.request(method, url, params=query, headers=plain, stream=True, timeout=timeout) as response:
+        try:
+            response.raise_for_status()
+        except requests.HTTPError as error:
+            create_api_error_from_http_exception(error)
+        yield response

@@ -1,0 +1,290 @@
+"""The runtime for Docker's API, which Podman speaks too."""
+
+import io
+import re
+import tarfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import docker
+from docker.errors import APIError, NotFound
+
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.types import Reason
+from gpuyard_protocol.wire.archive import relay
+from gpuyard_provider.host.disks import folder_size
+from gpuyard_provider.model.run import Phase, RunError
+from gpuyard_provider.model.runtime import Activity, Engine, EngineError, Exit, Grant, Step
+from gpuyard_provider.runtime.docker.client import CHUNK, DockerClient, streamed
+from gpuyard_provider.runtime.docker.images import DockerImages
+from gpuyard_provider.runtime.docker.logs import Attachment, DockerLog
+from gpuyard_provider.runtime.docker.network import FilteredNetwork
+from gpuyard_provider.runtime.docker.restarts import has_restarted
+from gpuyard_provider.runtime.docker.sandbox import Place, Sandbox, container_config, loader_config
+from gpuyard_provider.runtime.errors import start_failure
+
+OWNER_LABEL = "gpuyard.owner"
+RUN_LABEL = "gpuyard.run"
+_PODMAN_WITH_CDI = (5, 4)
+_KILLED = 137
+_NOT_STARTED = ("created", "configured")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_NETWORKS = {
+    "internet": "jobs reach the internet, and not this host or its LAN",
+    "none": "jobs have no network",
+    "trusted": "jobs reach all that this host can",
+}
+
+
+class DockerRuntime:
+    def __init__(self, host: str | None, owner: str, sandbox: Sandbox) -> None:
+        """`owner` marks our containers, so that providers can share an engine."""
+        self._engine = DockerClient(host)
+        self._owner = owner
+        self._sandbox = sandbox
+        self._network = FilteredNetwork(self._engine, owner, sandbox.allow_networks)
+        # Names, as Podman drops a volume's labels.
+        self._prefix = f"gpuyard-{owner}-"
+        self._ours = re.compile(rf"/?{self._prefix}(.+?)-(?:data|train|loader|folder-\w+)")
+        self.images = DockerImages(self._engine)
+        self._attachments: dict[str, Attachment] = {}
+
+    def answers(self) -> bool:
+        return self._engine.answers()
+
+    def check(self) -> Engine:
+        info, podman = self._engine.info(), self._engine.podman_version is not None
+        if not (podman or (info.get("MemoryLimit") and info.get("PidsLimit"))):
+            raise EngineError(
+                "The engine cannot limit memory or processes. Boot with cgroup v2, or run it as root."
+            )
+        if podman and info.get("Rootless") and info.get("CgroupVersion") == "1":
+            raise EngineError("A rootless Podman ignores limits on cgroup v1. Boot with cgroup v2.")
+        if (wanted := self._sandbox.oci_runtime) and wanted not in (info.get("Runtimes") or {}):
+            raise EngineError(
+                f"The engine has no runtime {wanted}. Add it to the engine, or unset jobs.runtime."
+            )
+        keeps = podman or bool(info.get("LiveRestoreEnabled"))
+        epoch = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else ""
+        if not keeps:
+            with self._engine() as api:  # Docker makes this network anew at each start.
+                epoch += "".join(one["Id"] for one in api.networks(["bridge"]) if one["Name"] == "bridge")
+        name = "Podman" if podman else "Docker"
+        return Engine(name, info["ServerVersion"], Path(info["DockerRootDir"]), keeps, epoch)
+
+    def accept(self, grant: Grant) -> None:
+        version = self._engine.podman_version
+        if version and version < _PODMAN_WITH_CDI and (grant.nvidia or grant.cdi):
+            raise Error(
+                f"Podman {version[0]}.{version[1]} ignores a request for GPUs, so jobs would get none. "
+                "Upgrade to Podman 5.4 or later, or use Docker."
+            )
+
+    def guard_network(self, *, dry_run: bool = False) -> str:
+        if self._sandbox.network == "internet":
+            self._network.enforce(dry_run=dry_run)
+        return _NETWORKS[self._sandbox.network]
+
+    def exists(self, run: str, phase: Phase) -> bool:
+        with self._engine() as api, suppress(NotFound):
+            # A crash of the engine can leave one that it will neither run, read nor remove.
+            return api.inspect_container(self._name(run, phase))["State"]["Status"] not in (
+                "dead",
+                "removing",
+            )
+        return False
+
+    def create(self, step: Step) -> None:
+        name, image = self._name(step.run, step.phase), self.images.describe(step.image)
+        if image is None:
+            raise RunError(Reason.PROVIDER_FAILED, "image_lost", f"{step.image} is no longer in the engine")
+        try:
+            self.accept(step.grant)
+            if not step.offline:
+                self.guard_network()
+        except EngineError:
+            raise
+        except Error as error:
+            raise RunError(Reason.PROVIDER_FAILED, "sandbox_failed", str(error)) from None
+        network = {"internet": self._network.name, "trusted": "bridge"}.get(self._sandbox.network, "none")
+        place = Place(
+            self._name(step.run, "folder"),
+            {OWNER_LABEL: self._owner, RUN_LABEL: step.run},
+            "none" if step.offline else network,
+            self._engine.podman_version is not None,
+        )
+        config = container_config(step, image, self._sandbox, place)
+        if "data" in step.fills and not step.folders["data"] and not self.exists(step.run, step.phase):
+            self._load_data(step, place)
+        with self._engine() as api:
+            try:
+                api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
+            except APIError as error:
+                if not self.exists(step.run, step.phase):
+                    raise start_failure(str(error.explanation)) from None
+            if step.fills and api.inspect_container(name)["State"]["Status"] not in _NOT_STARTED:
+                return
+            try:
+                for folder in (folder for folder, writable in step.folders.items() if writable):
+                    if folder in step.fills:
+                        api.put_archive(name, f"/{folder}", relay(step.fills[folder]))
+                    if image.user.partition(":")[0] not in ("root", "0"):
+                        api.put_archive(
+                            name, f"/{folder}" if place.podman else "/", _opening(folder, place.podman)
+                        )
+            except APIError as error:
+                raise start_failure(str(error.explanation)) from None
+
+    def _load_data(self, step: Step, place: Place) -> None:
+        name = self._name(step.run, "loader")
+        with self._engine() as api:
+            with suppress(NotFound):
+                api.remove_container(name, force=True, v=True)
+            try:
+                api.create_container_from_config(loader_config(step, place), name)  # type: ignore[no-untyped-call]
+                api.put_archive(name, "/data", relay(step.fills["data"]))
+            except APIError as error:
+                raise start_failure(str(error.explanation)) from None
+
+    def start(self, run: str, phase: Phase) -> None:
+        name = self._name(run, phase)
+        with self._engine() as api:
+            if api.inspect_container(name)["State"]["Status"] not in _NOT_STARTED:
+                return
+            self._detach(name)
+            with suppress(EngineError):  # Its log can stand in, and the start will say what is wrong.
+                self._attachments[name] = Attachment(self._engine, name)
+            try:
+                api.start(name)
+            except APIError as error:
+                self._detach(name)
+                raise start_failure(str(error.explanation)) from None
+
+    def _detach(self, name: str) -> None:
+        if attachment := self._attachments.pop(name, None):
+            attachment.close()
+
+    def output(self, run: str, phase: Phase) -> Iterator[bytes]:
+        def has_exited() -> bool:
+            try:
+                return self.exit(run, phase) is not None
+            except EngineError:
+                return not self.exists(run, phase)
+
+        name = self._name(run, phase)
+        yield from DockerLog(self._engine, name, has_exited).read(self._attachments.pop(name, None))
+
+    def exit(self, run: str, phase: Phase) -> Exit | None:
+        with self._engine() as api:
+            state = api.inspect_container(self._name(run, phase))["State"]
+        if state["Running"] or state["Status"] == "stopping":
+            return None
+        if state["Status"] in _NOT_STARTED:
+            return Exit(0, out_of_memory=False, started=False)
+        # Podman does not say who killed a container. If not the daemon, it is nearly always the kernel.
+        guessed = self._engine.podman_version is not None and state["ExitCode"] == _KILLED
+        return Exit(state["ExitCode"] % 256, bool(state["OOMKilled"]) or guessed)
+
+    def has_restarted(self, run: str, phase: Phase) -> bool | None:
+        return None if self._engine.podman_version else has_restarted(self._engine, self._name(run, phase))
+
+    def stop(self, run: str, phase: Phase, grace: int) -> None:
+        self._detach(self._name(run, phase))
+        with self._engine() as api, suppress(NotFound):
+            api.stop(self._name(run, phase), timeout=grace)
+
+    def execute(self, run: str, phase: Phase, command: Sequence[str]) -> tuple[int, str]:
+        with self._engine.apart() as api:
+            execution = api.exec_create(self._name(run, phase), list(command))["Id"]
+            output = api.exec_start(execution)
+            return api.exec_inspect(execution)["ExitCode"], output.decode(errors="replace")
+
+    def activity(self, run: str, phase: Phase) -> Activity:
+        with self._engine() as api:
+            stats = api.stats(self._name(run, phase), stream=False, one_shot=True)
+        moved = (stats.get("blkio_stats") or {}).get("io_service_bytes_recursive") or []
+        written = sum(entry["value"] for entry in moved if entry["op"].lower() == "write")
+        return Activity((stats.get("pids_stats") or {}).get("current", 0), written)
+
+    def disk_use(self) -> dict[str, int]:
+        with self._engine() as api:
+            found = api.df()
+        sizes = [(one["Names"][0], one.get("SizeRw")) for one in found.get("Containers") or []]
+        for volume in found.get("Volumes") or []:
+            size = (volume.get("UsageData") or {}).get("Size")
+            if size and self._engine.podman_version and self._ours.fullmatch(volume["Name"]):
+                # Podman counts a file again for each of its hard links.
+                with self._engine() as api, suppress(NotFound):
+                    size = folder_size(Path(api.inspect_volume(volume["Name"])["Mountpoint"])) or size
+            sizes.append((volume["Name"], size))
+        use: Counter[str] = Counter()
+        for name, size in sizes:
+            if ours := self._ours.fullmatch(name):
+                use[ours[1]] += max(size or 0, 0)
+        return use
+
+    def container_ids(self) -> set[str]:
+        with self._engine() as api:
+            return {one["Id"] for one in api.containers(filters={"label": f"{OWNER_LABEL}={self._owner}"})}
+
+    def read_folder(self, run: str, folder: str) -> Iterator[bytes]:
+        path = f"containers/{self._name(run, Phase.TRAIN)}/archive"
+        with self._engine() as api, streamed(api, path, {"path": f"/{folder}"}) as archive:
+            yield from archive.iter_content(CHUNK)
+
+    def runs(self) -> set[str]:
+        with self._engine() as api:
+            containers = api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self._owner}"})
+        names = [*(one["Names"][0] for one in containers), *self._volumes(self._prefix)]
+        return {ours[1] for name in names if (ours := self._ours.fullmatch(name))}
+
+    def remove(self, run: str) -> None:
+        with self._engine() as api:
+            for part in (Phase.DATA, Phase.TRAIN, "loader"):
+                self._detach(self._name(run, part))
+                with suppress(NotFound):
+                    _remove_container(api, self._name(run, part))
+            for volume in self._volumes(self._name(run, "folder-")):
+                with suppress(NotFound):
+                    api.remove_volume(volume)
+
+    def release(self) -> None:
+        if self._sandbox.network == "internet" and not self.runs():
+            self._network.remove()
+
+    def _volumes(self, prefix: str) -> list[str]:
+        with self._engine() as api:
+            # Podman matches whole names only.
+            found = api.volumes(filters=None if self._engine.podman_version else {"name": prefix})
+        return [volume["Name"] for volume in found["Volumes"] or [] if volume["Name"].startswith(prefix)]
+
+    def _name(self, run: str, part: str) -> str:
+        return f"{self._prefix}{run}-{part}"
+
+
+def remove_all_runs(host: str, owner: str) -> None:
+    runtime = DockerRuntime(host, owner, Sandbox())
+    for run in runtime.runs():
+        runtime.remove(run)
+
+
+def _remove_container(api: docker.APIClient, name: str) -> None:
+    try:
+        api.remove_container(name, force=True, v=True)
+    except APIError as error:
+        if "already in progress" not in str(error.explanation):
+            raise
+        # Begun by a daemon that has since been killed.
+        api.wait(name, timeout=api.timeout, condition="removed")
+
+
+def _opening(folder: str, podman: bool) -> bytes:
+    """A tar that lets any user write to the folder. A new volume is root's alone."""
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        entry = tarfile.TarInfo("." if podman else folder)
+        entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+        archive.addfile(entry)
+    return content.getvalue()

@@ -1,0 +1,53 @@
+"""Whose fault an engine's error is. Engines say it only in words."""
+
+import re
+
+from gpuyard_protocol.model.types import Reason
+from gpuyard_provider.model.run import RunError
+
+_JOB, _MACHINE = Reason.JOB_FAILED, Reason.PROVIDER_FAILED
+_LONGEST_MESSAGE = 400
+_PULL_FAULTS = [
+    (r"toomanyrequests|too many requests|rate limit", _MACHINE, "pull_rate_limited"),
+    (r"no space left", _MACHINE, "host_disk_full"),
+    (r"no matching manifest|cannot be used on this platform|unsupported", _JOB, "image_unusable"),
+    (r"not found|manifest unknown|name unknown|invalid reference", _JOB, "image_not_found"),
+    (r"access denied|unauthorized|denied:|no basic auth|authentication required", _JOB, "image_not_found"),
+]
+_MACHINES_FAULT = re.compile(
+    r"nvidia-container|device driver|no space left|cannot allocate memory|cgroup|"
+    # A CDI spec names a node, a hook or a library that a driver's upgrade has taken away.
+    r"CDI devices|hook #[0-9]|fulfil mount request",
+    re.I,
+)
+_JOBS_FAULT = re.compile(
+    r"no command|no such file|not found in \$PATH|unable to find (user|group)|no matching entries|"
+    r"no (users|groups) found|"
+    r"not a directory|is a directory|exec format|argument list too long|invalid (signal|environment)|"
+    r"uids and gids must|over existing file|chdir to cwd",
+    re.I,
+)
+
+
+def pull_failure(image: object, message: str) -> RunError:
+    # The client chose the image's name, and the engine repeats it. It must not decide whose fault this is.
+    judged = " ".join(word for word in message.split() if "/" not in word)
+    message = message[:_LONGEST_MESSAGE]
+    for pattern, reason, cause in _PULL_FAULTS:
+        if re.search(pattern, judged, re.I):
+            return RunError(reason, cause, f"cannot pull {image}: {message}")
+    return RunError(Reason.PROVIDER_FAILED, "pull_failed", f"cannot pull {image}: {message}")
+
+
+def start_failure(message: str) -> RunError:
+    if "requirement error" in message:
+        return RunError(
+            Reason.PROVIDER_FAILED, "driver_too_old", f"the image needs a newer driver: {message}"
+        )
+    # The image chose what follows these words.
+    judged = re.sub(r"(unable to find (?:user|group)|chdir to cwd).*", r"\1", message)
+    if _JOBS_FAULT.search(judged) and not _MACHINES_FAULT.search(judged.partition(" exec: ")[0]):
+        return RunError(Reason.JOB_FAILED, "cannot_start", f"the container cannot start: {message}")
+    return RunError(
+        Reason.PROVIDER_FAILED, "engine_failed", f"the engine cannot start the container: {message}"
+    )

@@ -1,0 +1,29 @@
+"""What an image asks of an engine, and must not simply get."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+from gpuyard_protocol.model.types import Reason
+from gpuyard_provider.model.run import RunError
+from gpuyard_provider.model.runtime import ImageFacts
+
+_MOST_VOLUMES = 16
+# Container runtimes obey these, also when the image sets them.
+_STEERS_DEVICES = re.compile(
+    r"NVIDIA_(VISIBLE|MIG|IMEX|GDS|GDRCOPY|MOFED|NVSWITCH)|DOCKER_RESOURCE_|(ASCEND|AMD)_VISIBLE"
+)
+
+
+def blanked_variables(image: ImageFacts) -> list[str]:
+    return sorted(filter(_STEERS_DEVICES.match, {entry.partition("=")[0] for entry in image.env}))
+
+
+def own_volumes(image: ImageFacts, ours: Iterable[str]) -> list[str]:
+    """Each gets a volume of ours, or it would be outside the count of the run's disk."""
+    asked = sorted({posixpath.normpath("/" + path.lstrip("/")) for path in image.volumes}.difference(ours))
+    if len(asked) > _MOST_VOLUMES or "/" in asked:
+        raise RunError(
+            Reason.JOB_FAILED, "image_unusable", f"the image has a VOLUME at / or over {_MOST_VOLUMES}"
+        )
+    return asked

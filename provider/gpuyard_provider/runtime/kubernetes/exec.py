@@ -1,0 +1,118 @@
+"""A command in a container, over the API server's WebSocket. The first byte of a message is its channel."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode
+
+from pydantic_core import from_json
+
+from gpuyard_provider.model.runtime import EngineError, EngineHangsError
+from gpuyard_provider.runtime.kubernetes.api import TIMEOUT, Api
+
+if TYPE_CHECKING:
+    from websocket import WebSocket
+
+_INPUT, _OUTPUT, _STATUS = b"\0", b"\1", b"\3"
+_LOOK_SECONDS = 2
+_STUCK_SECONDS = 60
+_MOST_READ = 2**16
+
+
+@dataclass
+class Execution:
+    """Iterate for its output. `code` and `errors` are then set.
+
+    `look` is called every few seconds, and may raise: a dead host closes no connection.
+    """
+
+    api: Api
+    pod: str  # Its path.
+    container: str
+    command: Sequence[str]
+    given: Iterable[bytes] | None = None
+    look: Callable[[], object] = bool
+    patience: float = float("inf")
+    code: int = -1
+    errors: bytes = b""
+
+    def __iter__(self) -> Iterator[bytes]:
+        from websocket import WebSocketException, WebSocketTimeoutException
+
+        try:
+            with closing(self._connect()) as connection:
+                connection.settimeout(_STUCK_SECONDS)
+                for chunk in self.given or ():
+                    connection.send_binary(_INPUT + chunk)
+                try:
+                    yield from self._receive(connection)
+                finally:
+                    connection.shutdown()
+        except (WebSocketTimeoutException, TimeoutError):
+            raise EngineHangsError(f"Kubernetes does not answer about {self.pod}.") from None
+        except (WebSocketException, OSError) as error:
+            raise self._failure(str(error)) from None
+
+    def read(self, patience: float = TIMEOUT) -> bytes:
+        """For a command that says little. In a job's container, the job could make it say anything."""
+        self.patience, printed = patience, b""
+        for chunk in self:
+            if len(printed := printed + chunk) > _MOST_READ:
+                raise self._failure("it prints too much")
+        return printed
+
+    def _connect(self) -> "WebSocket":
+        """Not with `websockets`, whose two threads on one TLS socket now and then stall a handshake."""
+        from websocket import create_connection
+
+        access = self.api.access
+        query = {"container": self.container, "command": self.command, "stdout": 1, "stderr": 1}
+        query["stdin"] = int(self.given is not None)
+        return create_connection(
+            f"ws{access.url.removeprefix('http')}{self.pod}/exec?{urlencode(query, doseq=True)}",
+            TIMEOUT,
+            header=access.headers(),
+            subprotocols=["v4.channel.k8s.io"],
+            sslopt={"context": access.tls},
+            http_no_proxy=["*"],
+            redirect_limit=0,
+        )
+
+    def _receive(self, connection: "WebSocket") -> Iterator[bytes]:
+        from websocket import WebSocketTimeoutException
+
+        connection.settimeout(_LOOK_SECONDS)
+        began = looked = time.monotonic()
+        while True:
+            if (now := time.monotonic()) - looked >= _LOOK_SECONDS:
+                looked = now
+                self.look()
+            if now - began > self.patience:
+                raise EngineHangsError(f"A command in {self.pod} does not end.")
+            try:
+                message = connection.recv()
+            except WebSocketTimeoutException:
+                continue
+            if not isinstance(message, bytes):
+                raise self._failure("the connection was closed")
+            channel, content = message[:1], message[1:]
+            if content and channel == _STATUS:
+                self.code = self._code_in(content)
+                return
+            if content and channel == _OUTPUT:
+                yield content
+            else:
+                self.errors = (self.errors + content)[-_MOST_READ:]
+
+    def _code_in(self, content: bytes) -> int:
+        status = from_json(content)
+        if status.get("reason") == "NonZeroExitCode":
+            return int(status["details"]["causes"][0]["message"])
+        if status.get("status") != "Success":
+            raise self._failure(str(status.get("message")))
+        return 0
+
+    def _failure(self, why: str) -> EngineError:
+        return EngineError(f"Kubernetes cannot run a command in {self.pod.rpartition('/')[2]}: {why[:200]}.")

@@ -1,0 +1,127 @@
+"""What the daemon must know of an image, from its registry. Each node pulls and evicts for itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from gpuyard_protocol.model.images import Image, Login
+from gpuyard_protocol.model.types import Reason
+from gpuyard_protocol.wire.registry import Repository
+from gpuyard_provider.config import JobsConfig
+from gpuyard_provider.model.run import RunError
+from gpuyard_provider.model.runtime import ImageFacts
+from gpuyard_provider.transfer.registry import open_repository
+from gpuyard_provider.util.lru import keep_recent
+
+T = TypeVar("T", bound=BaseModel)
+
+_MOST_KEPT = 64
+
+
+class _Platform(BaseModel):
+    architecture: str = ""
+    os: str = "linux"
+
+
+class _Part(BaseModel):
+    digest: str
+    size: int = 0
+    platform: _Platform = _Platform()
+
+
+class _Manifest(BaseModel):
+    manifests: list[_Part] = []
+    config: _Part | None = None
+    layers: list[_Part] = []
+
+
+class Settings(BaseModel):
+    entrypoint: list[str] | None = Field(None, alias="Entrypoint")
+    command: list[str] | None = Field(None, alias="Cmd")
+    env: list[str] | None = Field(None, alias="Env")
+    user: str | None = Field(None, alias="User")
+    labels: dict[str, str] | None = Field(None, alias="Labels")
+    volumes: dict[str, Any] | None = Field(None, alias="Volumes")
+
+
+class _Config(_Platform):
+    config: Settings | None = None
+
+
+@dataclass(frozen=True)
+class Build:
+    """An image for one architecture. `name` has its digest, so that a node runs what we have read."""
+
+    name: str
+    size: int
+    facts: ImageFacts
+
+
+class RegistryImages:
+    def __init__(self, jobs: JobsConfig) -> None:
+        self._jobs = jobs
+        self._described: dict[Image, ImageFacts] = {}
+        self._documents: dict[tuple[str, str], Any] = {}  # Docker Hub counts each read as a pull.
+
+    def pull(self, image: Image, login: Login | None = None) -> Iterator[int]:
+        build = self.build(image, login, None)
+        keep_recent(self._described, image, build.facts, _MOST_KEPT)
+        yield build.size
+
+    def describe(self, image: Image) -> ImageFacts | None:
+        return self._described.get(image)
+
+    def ids(self) -> set[str]:
+        return set()
+
+    def remove(self, image_id: str) -> bool:
+        return True
+
+    def build(self, image: Image, login: Login | None, architecture: str | None) -> Build:
+        """With no architecture, that of the first that the image has."""
+        with self._repository(image, login) as repository:
+            digest = repository.digest()  # Each time, as it also shows that this login may have the image.
+            manifest = self._read(repository, "manifests", digest, _Manifest)
+            builds = {
+                one.platform.architecture: one for one in manifest.manifests if one.platform.os == "linux"
+            }
+            if part := builds.get(architecture or next(iter(builds), "")):
+                manifest = self._read(repository, "manifests", part.digest, _Manifest)
+            if manifest.config is None:
+                raise _unusable(image, f"has no build for Linux on {architecture or 'any processor'}")
+            config = self._read(repository, "blobs", manifest.config.digest, _Config)
+        settings = config.config or Settings.model_validate({})
+        facts = ImageFacts(
+            digest,
+            settings.labels or {},
+            settings.user or "",
+            settings.env or (),
+            list(settings.volumes or ()),
+            tuple(builds or [config.architecture]),
+            settings.entrypoint or (),
+            settings.command or (),
+        )
+        return Build(f"{image.repository}@{digest}", sum(one.size for one in manifest.layers), facts)
+
+    def _read(self, repository: Repository, kind: str, digest: str, model: type[T]) -> T:
+        if isinstance(known := self._documents.get((kind, digest)), model):
+            return known
+        document = model.model_validate(repository.document(kind, digest))
+        if ":" in digest:  # Only then has it been checked against its name.
+            keep_recent(self._documents, (kind, digest), document, _MOST_KEPT)
+        return document
+
+    @contextmanager
+    def _repository(self, image: Image, login: Login | None) -> Iterator[Repository]:
+        try:
+            with open_repository(self._jobs, image, login) as repository:
+                yield repository
+        except ValidationError:
+            raise _unusable(image, "is not a container image") from None
+
+
+def _unusable(image: Image, why: str) -> RunError:
+    return RunError(Reason.JOB_FAILED, "image_unusable", f"{image} {why}")

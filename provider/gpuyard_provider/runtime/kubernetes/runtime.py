@@ -1,0 +1,207 @@
+"""The runtime of a fleet. Each phase of a run is a group of pods."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.types import Reason
+from gpuyard_provider.config import FleetConfig, JobsConfig
+from gpuyard_provider.model.run import Phase, RunError
+from gpuyard_provider.model.runtime import Activity, Engine, EngineError, Exit, Grant, Step
+from gpuyard_provider.runtime.kubernetes import scripts
+from gpuyard_provider.runtime.kubernetes.api import Api, ApiError
+from gpuyard_provider.runtime.kubernetes.data_staging import Spool
+from gpuyard_provider.runtime.kubernetes.images import RegistryImages
+from gpuyard_provider.runtime.kubernetes.launch import Launching
+from gpuyard_provider.runtime.kubernetes.manifests import DISK, OWNER, PHASE, RUN, Manifests
+from gpuyard_provider.runtime.kubernetes.network_check import try_fence
+from gpuyard_provider.runtime.kubernetes.nodes import Nodes
+from gpuyard_provider.runtime.kubernetes.pod_group import Group
+
+_FENCED_SECONDS, _OPEN_SECONDS = 3600, 120
+_DU_SECONDS = 60
+
+
+class KubeRuntime:
+    def __init__(self, nodes: Nodes, fleet: FleetConfig, jobs: JobsConfig, owner: str, spool: Path) -> None:
+        self.api: Api = nodes.api
+        self.nodes = nodes
+        self.images = RegistryImages(jobs)
+        self._manifests = Manifests(owner, fleet, jobs)
+        self._spool = Spool(spool)
+        self._is_fenced = jobs.network != "trusted"
+        self._core = f"/api/v1/namespaces/{fleet.namespace}"
+        self._policies = f"/apis/networking.k8s.io/v1/namespaces/{fleet.namespace}/networkpolicies"
+        self._fence: tuple[float, str | None] = 0, None
+
+    def answers(self) -> bool:
+        with suppress(EngineError):
+            return bool(self.api.get("/version"))
+        return False
+
+    def check(self) -> Engine:
+        self.api.get(f"{self._core}/pods", limit="1")
+        return Engine("Kubernetes", self.api.get("/version")["gitVersion"], None, keeps_containers=True)
+
+    def accept(self, grant: Grant) -> None:
+        if grant != Grant(nvidia=grant.nvidia):
+            raise Error("On Kubernetes, cards come from a device plugin. Name it in fleet.gpu_resource.")
+
+    def guard_network(self, *, dry_run: bool = False) -> str:
+        """Each run has a policy of its own, so this only tries whether policies are enforced."""
+        manifests = self._manifests
+        if not self._is_fenced:
+            return "trusted: jobs reach all that a pod can"
+        if time.monotonic() > self._fence[0]:
+            owner, spool = f"{manifests.owner}-check", self._spool.folder / "check"
+            open_jobs = manifests.jobs.model_copy(update={"network": "trusted"})
+            fenced, unfenced = (
+                KubeRuntime(self.nodes, manifests.fleet, jobs, owner, spool)
+                for jobs in (manifests.jobs, open_jobs)
+            )
+            # The helper image is the operator's, and may be in a closed range.
+            fenced.images = unfenced.images
+            gap = try_fence(fenced, unfenced, self.nodes.hosts(), manifests.fleet.helper_image)
+            self._fence = time.monotonic() + (_OPEN_SECONDS if gap else _FENCED_SECONDS), gap
+        if gap := self._fence[1]:
+            raise Error(
+                f"The `{manifests.jobs.network}` network cannot be enforced, as {gap}. Use a network plugin "
+                "that enforces NetworkPolicy, or set jobs.network to `trusted`."
+            )
+        return f"{manifests.jobs.network}: the cluster enforces NetworkPolicy"
+
+    def exists(self, run: str, phase: Phase) -> bool:
+        return bool(self._group(run, phase).pods())
+
+    def create(self, step: Step) -> None:
+        """Returns when the image is on each host. Nothing stays of a step that fails or is abandoned."""
+        self.accept(step.grant)
+        group = self._group(step.run, step.phase)
+        if step.phase is Phase.DATA and not group.pods():
+            self._spool.drop(step.run)
+        elif step.phase is Phase.TRAIN:
+            self._group(step.run, Phase.DATA).remove()
+        try:
+            if not self._launch(group, step):
+                group.remove()
+        except RunError:
+            group.remove()
+            raise
+        finally:
+            if step.login:
+                self._forget_login(step.run, step.phase)
+
+    def start(self, run: str, phase: Phase) -> None:
+        group = self._group(run, phase)
+        group.signal(group.pods(), "go")
+
+    def output(self, run: str, phase: Phase) -> Iterator[bytes]:
+        return self._group(run, phase).output()
+
+    def exit(self, run: str, phase: Phase) -> Exit | None:
+        """A data container has done its work only when /data is safe with us."""
+        group = self._group(run, phase)
+        outcome = group.exit()
+        if outcome and not outcome.code and phase is Phase.DATA and not self._spool.find(run):
+            self._spool.keep(run, group.folder("data"), int(group.first().label(DISK)))
+        return outcome
+
+    def has_restarted(self, run: str, phase: Phase) -> bool | None:
+        return False
+
+    def stop(self, run: str, phase: Phase, grace: int) -> None:
+        self._group(run, phase).stop(grace)
+
+    def execute(self, run: str, phase: Phase, command: Sequence[str]) -> tuple[int, str]:
+        group = self._group(run, phase)
+        try:
+            pod = group.first()
+        except RunError as error:
+            raise EngineError(str(error)) from None
+        execution = group.in_job(pod, command)
+        printed = execution.read() + execution.errors
+        return execution.code, printed.decode(errors="replace")
+
+    def address(self, run: str, phase: Phase) -> str:
+        return self._group(run, phase).first().address
+
+    def activity(self, run: str, phase: Phase) -> Activity:
+        """The kubelet guards a node's disk, so we need not know who writes to it."""
+        _, count = self.execute(
+            run, phase, [f"{scripts.CONTROL}/busybox", "sh", "-c", scripts.COUNT_PROCESSES]
+        )
+        return Activity(int(count) if re.fullmatch(r"[0-9]{1,9}\n", count) else 0, written=0)
+
+    def disk_use(self) -> dict[str, int]:
+        """On the host where each run has most. The kubelet counts the rest of a container's layer."""
+        use, group = Counter[str](), self._group()
+        for pod in group.pods():
+            if group.is_within_reach(pod):
+                with suppress(EngineError, RunError, ValueError, IndexError):
+                    size = int(group.script(pod, scripts.DISK_USE).read(_DU_SECONDS).split()[0]) * 1024
+                    use[pod.label(RUN)] = max(use[pod.label(RUN)], size)
+        return use
+
+    def container_ids(self) -> set[str]:
+        return {one for pod in self._group().pods() for one in pod.container_ids}
+
+    def read_folder(self, run: str, folder: str) -> Iterator[bytes]:
+        return self._group(run, Phase.TRAIN).folder(folder)
+
+    def runs(self) -> set[str]:
+        paths = [f"{self._core}/pods", self._policies]
+        found = (labels[RUN] for path in paths for labels in self.api.labels(path, self._group().selector))
+        return {*found, *self._spool.runs()}
+
+    def vacate(self, run: str) -> None:
+        """Frees the run's hosts, and keeps its /data for the next."""
+        self._group(run).remove()
+
+    def remove(self, run: str) -> None:
+        for phase in (Phase.DATA, Phase.TRAIN):
+            self._forget_login(run, phase)
+        self.vacate(run)
+        self.api.delete(f"{self._policies}/{self._manifests.name(run)}")
+        self._spool.drop(run)
+
+    def release(self) -> None:
+        """Nothing outlives a run."""
+
+    def _group(self, run: str | None = None, phase: Phase | None = None) -> Group:
+        labels = {OWNER: self._manifests.owner, RUN: run, PHASE: phase}
+        selector = ",".join(f"{key}={value}" for key, value in labels.items() if value)
+        return Group(self.api, self.nodes, f"{self._core}/pods", selector)
+
+    def _launch(self, group: Group, step: Step) -> bool:
+        manifests, nodes = self._manifests, self.nodes.all
+        for name in step.hosts:
+            if not self.nodes.is_current:
+                raise EngineError(self.nodes.problem or "The nodes are not known yet.")
+            self.nodes.require(name)
+        builds = [
+            self.images.build(step.image, step.login, nodes[name].host.architecture) for name in step.hosts
+        ]
+        if self._is_fenced:
+            addresses = [address for node in nodes.values() for address in node.addresses]
+            self.api.create(self._policies, manifests.policy(step.run, addresses))
+        if step.login:
+            self.api.create(f"{self._core}/secrets", manifests.login(step, step.login))
+        for rank, build in enumerate(builds):
+            try:
+                self.api.create(group.path, manifests.pod(step, build, rank))
+            except ApiError as error:
+                if error.status not in (403, 422):
+                    raise
+                raise RunError(Reason.PROVIDER_FAILED, "engine_failed", str(error)) from None
+        data = self._spool.find(step.run) if step.phase is Phase.TRAIN else None
+        launching = Launching(group, step, data, self._is_fenced, manifests.fleet.has_nvidia_gpus)
+        if pods := launching.wait():
+            launching.equip(pods, builds)
+        return bool(pods)
+
+    def _forget_login(self, run: str, phase: Phase) -> None:
+        self.api.delete(f"{self._core}/secrets/{self._manifests.name(run, phase)}")

@@ -1,0 +1,239 @@
+"""From a container's folder to an archive on this machine's disk. What fits is kept, and the rest named."""
+
+import io
+import os
+import tarfile
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from gpuyard_protocol.errors import ResultError
+from gpuyard_protocol.model.types import Reason
+from gpuyard_protocol.wire import archive
+from gpuyard_provider.model.run import RunError
+from gpuyard_provider.model.runtime import EngineError
+from gpuyard_provider.runtime import pack_selection as choosing
+from gpuyard_provider.runtime.pack_selection import Entry, Selection
+
+# Past its limits a folder is read on for better files, within these. Sparse files can make it endless.
+MAX_SEARCH_SECONDS = 120
+_MAX_SEARCH_FACTOR = 5
+_MAX_SEARCH_BYTES = 2**31
+_CLOSING = 1024
+
+
+@dataclass
+class Packed:
+    """The names left out, by cause. `unread` is the name at which the search for more was given up."""
+
+    unusable: list[str] = field(default_factory=list)
+    too_large: list[str] = field(default_factory=list)
+    too_many: list[str] = field(default_factory=list)
+    unread: str | None = None
+    has_content: bool = False
+    modified_at: float = 0  # Of the newest file.
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.too_large or self.too_many or self.unread)
+
+
+def pack(
+    folder: Iterable[bytes], target: Path, limit: int, spare_disk: Callable[[], int], *, links: bool = True
+) -> Packed:
+    """`folder` is a tar as an engine gives it. Without `links`, copies stand for them, as in version 1."""
+    spool_path, began = target.with_suffix(".given"), time.time()
+    try:
+        with spool_path.open("w+b") as spool:
+            reader = _Reader(folder, spool, limit, spare_disk)
+            reader.read()
+            packed = reader.packed
+            entries = _choose(reader.entries, reader.mount, limit, packed, links=links)
+            if sum(entry.size for entry in entries if not entry.target) > spare_disk():
+                raise _no_room()
+            _write(entries, spool, target)
+    except BaseException:
+        target.unlink(missing_ok=True)
+        raise
+    finally:
+        spool_path.unlink(missing_ok=True)
+    packed.has_content = any(entry.kind != "folder" for entry in entries)
+    latest = 2 * time.time() - began + 60  # A time in the future is one that the job has set.
+    times = (entry.modified_at for entry in entries if entry.kind == "file" and entry.modified_at < latest)
+    packed.modified_at = max(times, default=0)
+    return packed
+
+
+def _choose(found: dict[str, Entry], mount: str, limit: int, packed: Packed, *, links: bool) -> list[Entry]:
+    entries, copies = [entry for entry in found.values() if entry.kind != "link"], list[Entry]()
+    names = [] if links else sorted(found)
+    for link in choosing.in_order(entry for entry in found.values() if entry.kind == "link"):
+        if links:
+            portable = choosing.portable_link(link, found, mount)
+            entries += [portable] if portable else []
+            packed.unusable += [] if portable else [link.name]
+        else:
+            room = archive.MOST_ENTRIES - len(copies)
+            made = list(islice(choosing.copies_for(link, found, names, mount), room))
+            copies += made
+            packed.unusable += [] if made else [link.name]
+    selection = Selection(limit)
+    ranked = choosing.by_value(choosing.with_hard_links(entries) if links else entries, limit)
+    for entry in sorted(ranked, key=lambda entry: entry.is_hard_link):  # Each needs its file.
+        selection.offer(entry)
+    packed.too_large += selection.too_large
+    packed.too_many += selection.too_many
+    for entry in copies:  # One that does not fit loses nothing but a name.
+        selection.offer(entry)
+        packed.unusable += [] if entry.name in selection.entries else [entry.name]
+    return choosing.in_order(selection.entries.values())
+
+
+def _write(entries: list[Entry], spool: IO[bytes], target: Path) -> None:
+    with closing(archive.Writer(target)) as writer:
+        for entry in entries:
+            if entry.kind == "folder":
+                writer.add_folder(entry.name)
+            elif entry.kind == "link":
+                writer.add_link(entry.name, entry.target)
+            elif entry.is_hard_link:
+                writer.add_hard_link(entry.name, entry.target)
+            else:
+                spool.seek(entry.offset)
+                writer.add_file(entry.name, spool, entry.size, entry.mode)
+    with target.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+class _Forward:
+    """A stream as tarfile wants a file. Its own reader of streams copies its buffer for each header."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._stream, self._position = io.BufferedReader(_Stream(chunks), archive.CHUNK), 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        while self._position < position:
+            self.read(min(position - self._position, archive.CHUNK))
+
+    def read(self, size: int) -> bytes:
+        """Raises at the end, as a tar that is cut between two files would look whole."""
+        if len(content := self._stream.read(size)) < size:
+            raise tarfile.ReadError
+        self._position += size
+        return content
+
+    def drain(self) -> None:
+        """An engine may report a failure only after the last byte."""
+        while self._stream.read(archive.CHUNK):
+            pass
+
+
+class _Reader:
+    """Lists an engine's tar as it arrives, and spools the files that may be chosen."""
+
+    def __init__(
+        self, chunks: Iterable[bytes], spool: IO[bytes], limit: int, spare_disk: Callable[[], int]
+    ) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.packed, self.mount = Packed(), ""
+        self._source, self._spool, self._limit, self._spare_disk = _Forward(chunks), spool, limit, spare_disk
+        self._count = self._name_bytes = self._bytes = 0
+        self._over_since: float | None = None
+
+    def read(self) -> None:
+        try:
+            given = tarfile.TarFile(fileobj=self._source)  # type: ignore[arg-type]
+            while member := given.next():
+                given.members.clear()  # type: ignore[attr-defined]
+                self.mount, _, name = member.name.partition("/")
+                if not name:
+                    continue
+                if not self._may_go_on(name, member):
+                    self.packed.unread = name
+                    (self.packed.too_large if self._bytes > self._limit else self.packed.too_many).append(
+                        name
+                    )
+                    return
+                self._take(name, member)
+            self._source.drain()
+        except tarfile.TarError:
+            raise EngineError("The container engine gave only a part of a folder.") from None
+
+    def _may_go_on(self, name: str, member: tarfile.TarInfo) -> bool:
+        self._count += 1
+        self._name_bytes += len(name) + len(member.linkname)
+        self._bytes += member.size
+        crowding = max(self._count / archive.MOST_ENTRIES, self._name_bytes / archive.MOST_NAME_BYTES)
+        if crowding <= 1 and self._bytes <= self._limit:
+            return True
+        self._over_since = self._over_since or time.monotonic()
+        return (
+            crowding <= _MAX_SEARCH_FACTOR
+            and self._bytes <= max(_MAX_SEARCH_FACTOR * self._limit, _MAX_SEARCH_BYTES)
+            and time.monotonic() - self._over_since <= MAX_SEARCH_SECONDS
+        )
+
+    def _take(self, name: str, member: tarfile.TarInfo) -> None:
+        if not archive.is_plain_name(name):  # The client would have to refuse the whole result for it.
+            self.packed.unusable.append(name)
+        elif member.isdir():
+            self.entries[name] = Entry(name, "folder")
+        elif member.issym():
+            self.entries[name] = Entry(name, "link", target=member.linkname)
+        elif member.islnk() and (twin := self.entries.get(member.linkname.partition("/")[2])):
+            self.entries[name] = replace(twin, name=name)
+        elif not member.isreg():
+            self.packed.unusable.append(name)
+        elif member.size and not self._has_room(member.size):
+            self.packed.too_large.append(name)
+        else:
+            self.entries[name] = Entry(
+                name, "file", member.size, member.mode, member.mtime, self._spool.tell()
+            )
+            for start in range(0, member.size, archive.CHUNK):
+                self._spool.write(self._source.read(min(archive.CHUNK, member.size - start)))
+
+    def _has_room(self, size: int) -> bool:
+        spooled = self._spool.tell() + size
+        if spooled > self._limit:  # Only to have a choice.
+            return (
+                size <= self._limit
+                and spooled <= 3 * self._limit
+                and size + self._limit <= self._spare_disk()
+            )
+        if size + spooled > self._spare_disk():  # The archive will take as much again.
+            raise _no_room()
+        return True
+
+
+def _no_room() -> RunError:
+    return RunError(Reason.PROVIDER_FAILED, "host_disk_full", "the provider has no room for the job's files")
+
+
+def check_end(given: Path) -> None:
+    """A tar that is cut between two files looks whole, but for its closing blocks."""
+    with given.open("rb") as file:
+        file.seek(max(given.stat().st_size - _CLOSING, 0))
+        if file.read() != bytes(_CLOSING):
+            raise ResultError

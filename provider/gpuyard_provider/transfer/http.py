@@ -1,0 +1,197 @@
+"""The requests that the daemon makes for a job. They obey the network policy, and no message shows a URL."""
+
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import httpx
+
+from gpuyard_protocol.model.types import Reason
+from gpuyard_protocol.wire.archive import CHUNK
+from gpuyard_protocol.wire.redirects import open_following
+from gpuyard_provider.config import JobsConfig
+from gpuyard_provider.host.networks import CLOSED, addresses_of, any_is_closed
+from gpuyard_provider.model.run import RunError
+
+T = TypeVar("T")
+PATIENCE = 120
+_MIN_TRIES = 5  # One try at a large upload can outlast all patience.
+_TRY_AGAIN = (408, 425, 429)
+# S3 answers 400 or 409 for these, though the same request may well succeed.
+_S3_TRY_AGAIN = re.compile(
+    rb"<Code>(RequestTimeout|IncompleteBody|BadDigest|OperationAborted|ConditionalRequestConflict)</Code>"
+)
+
+
+class UnreachableError(RunError):
+    def __init__(self, host: str) -> None:
+        super().__init__(Reason.PROVIDER_FAILED, "transfer_failed", f"the provider cannot reach {host}")
+
+
+class RefusedError(RunError):
+    def __init__(self, host: str, what: str) -> None:
+        super().__init__(Reason.JOB_FAILED, "transfer_refused", f"{host} {what}")
+
+
+class NotThereError(RefusedError):
+    """S3 answers 403 for a missing object if the signer may not list the bucket."""
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+class _Fenced(httpx.BaseTransport):
+    """Connects to the very address that it checked, so neither a redirect nor DNS can lead it inside."""
+
+    def __init__(self, jobs: JobsConfig) -> None:
+        self._jobs = jobs
+        self._by_host: dict[str, httpx.HTTPTransport] = {}
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        host = request.url.raw_host.decode()
+        addresses = addresses_of(host)
+        if self._jobs.network != "trusted" and any_is_closed(addresses, self._jobs.allow_networks):
+            raise RunError(Reason.DECLINED, "url_not_allowed", f"{host} {CLOSED}")
+        transport = self._by_host.setdefault(host, httpx.HTTPTransport(verify=_trust()))
+        for address in addresses:
+            pinned = httpx.Request(
+                request.method,
+                request.url.copy_with(host=address),
+                headers=request.headers,
+                stream=request.stream,
+                extensions={**request.extensions, "sni_hostname": host},
+            )
+            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                return transport.handle_request(pinned)
+        raise httpx.ConnectError("No address answers.")
+
+    def close(self) -> None:
+        for transport in self._by_host.values():
+            transport.close()
+
+
+class Web:
+    """A failure that may pass is tried again until nothing has moved for a while, or `giving_up` is set."""
+
+    def __init__(self, jobs: JobsConfig, giving_up: threading.Event) -> None:
+        self.http = httpx.Client(transport=_Fenced(jobs), timeout=30, headers={"Accept-Encoding": "identity"})
+        self._giving_up = giving_up
+
+    def read(self, url: str, most: int) -> bytes:
+        def read() -> bytes:
+            content = bytearray()
+            with self._request("GET", url) as answer:
+                for chunk in answer.iter_raw():
+                    content += chunk
+                    if len(content) > most:
+                        raise RefusedError(_host(url), "sends more than it should")
+            return bytes(content)
+
+        return self._persist(read)
+
+    def download(
+        self,
+        url: str,
+        target: Path,
+        on_growth: Callable[[int], None],
+        *,
+        start: int = 0,
+        etag: str | None = None,
+    ) -> str:
+        """Writes from byte `start` of `target`, and outlasts broken connections. `on_growth` may raise.
+
+        Returns the Content-Encoding of those bytes.
+        """
+        reached = start
+        version = etag
+
+        def download() -> str:
+            nonlocal reached, version
+            headers = {"If-Match": version} if version else {}
+            headers |= {"Range": f"bytes={reached - start}-"} if reached > start else {}
+            with self._request("GET", url, headers) as answer, target.open("ab") as file:
+                told = answer.headers.get("ETag", "")
+                version = version or (told if told.startswith('"') and told.isascii() else None)
+                reached = reached if answer.status_code == 206 else start
+                file.truncate(reached)
+                for chunk in answer.iter_raw():
+                    on_growth(reached + len(chunk))
+                    reached += file.write(chunk)
+                return str(answer.headers.get("Content-Encoding", "")).strip().lower()
+
+        return self._persist(download, lambda: reached)
+
+    def upload(self, url: str, source: Path, span: range) -> None:
+        def chunks() -> Iterator[bytes]:
+            with source.open("rb") as file:
+                file.seek(span.start)
+                for start in span[::CHUNK]:
+                    yield file.read(min(CHUNK, span.stop - start))
+
+        self._persist(lambda: self._put(url, chunks(), len(span)))
+
+    def write(self, url: str, content: bytes) -> None:
+        self._persist(lambda: self._put(url, iter([content]), len(content)))
+
+    def close(self) -> None:
+        self.http.close()
+
+    def _put(self, url: str, chunks: Iterator[bytes], size: int) -> None:
+        with self._request("PUT", url, {"Content-Length": str(size)}, chunks):
+            pass
+
+    @contextmanager
+    def _request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        content: Iterator[bytes] | None = None,
+    ) -> Iterator[httpx.Response]:
+        try:
+            request = self.http.build_request(method, url, headers=headers, content=content)
+            with closing(open_following(self.http, request)) as answer:
+                _check(answer, _host(url))
+                yield answer
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
+            raise RefusedError("the job's URL", "is not valid") from None
+        except httpx.HTTPError:
+            raise UnreachableError(_host(url)) from None
+
+    def _persist(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
+        furthest, since, pause, tries = progress(), None, 0.25, 0
+        while True:
+            try:
+                return attempt()
+            except UnreachableError:
+                if since is None or progress() > furthest:
+                    furthest, since, pause = max(progress(), furthest), time.monotonic(), 0.25
+                tries += 1
+                if (time.monotonic() - since > PATIENCE and tries >= _MIN_TRIES) or self._giving_up.wait(
+                    pause
+                ):
+                    raise
+                pause = min(pause * 2, 15)
+
+
+def _check(answer: httpx.Response, host: str) -> None:
+    if (status := answer.status_code) >= 500 or status in _TRY_AGAIN:
+        raise UnreachableError(host)
+    if status in (400, 409) and _S3_TRY_AGAIN.search(next(answer.iter_raw(4096), b"")):
+        raise UnreachableError(host)
+    if status == 412:
+        raise RefusedError(host, "has changed a file since the job was submitted")
+    if status >= 300:
+        raise (NotThereError if status in (403, 404) else RefusedError)(host, f"answered HTTP {status}")
+
+
+def _host(url: str) -> str:
+    return httpx.URL(url).host

@@ -1,1 +1,0 @@
-"""Running tasks, and holding them to their limits."""

@@ -1,0 +1,1 @@
+"""Taking one run from its start to its end."""

@@ -1,0 +1,199 @@
+"""Saves what a run makes: its checkpoints as it goes, and its result at the end."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpuyard_protocol.model.types import Ending, Reason
+from gpuyard_protocol.model.units import format_size
+from gpuyard_protocol.wire.archive import MOST_ENTRIES
+from gpuyard_protocol.wire.bucket import LARGEST_ARCHIVE
+from gpuyard_provider.host.disks import largest_in_transit
+from gpuyard_provider.model.run import Phase, Run, RunError
+from gpuyard_provider.model.runtime import EngineError
+from gpuyard_provider.runtime.pack import Packed, pack
+from gpuyard_provider.storage.run_files import RunFiles
+from gpuyard_provider.transfer.bucket_uploader import Shipper, note_undelivered
+from gpuyard_provider.util.threads import in_background
+from gpuyard_provider.worker.context import Workshop
+from gpuyard_provider.worker.job_spec import Brief
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 15
+_QUIET_SECONDS = 2  # A file that changed as lately as this may be half written.
+# How often a copy is put off for that. One that has shrunk is nearly sure to be in mid-write.
+_MAX_PUT_OFF, _MAX_PUT_OFF_SHRUNK = 2, 20
+_SHRUNK = 0.9
+_MAX_NAMED = 20
+_LARGEST_IN_BUCKET = LARGEST_ARCHIVE - 10**9  # Less the headers.
+
+
+class Keeper:
+    def __init__(self, shop: Workshop, run: Run, brief: Brief) -> None:
+        self._shop = shop
+        self._run = run
+        self._every = brief.spec.checkpoint_every
+        self._links = brief.spec.version != 1  # A client that writes only version 1 reads no links.
+        self._files = RunFiles.of(shop.state, run.key)
+        url = brief.sealed.manifest_url
+        self._shipper = Shipper(shop.jobs, url, run.attempt, self._files) if url else None
+        self._put_off = 0
+
+    @contextmanager
+    def saving_checkpoints(self) -> Iterator[None]:
+        """Meanwhile it adds nothing to the log, whose offsets must stay those of the container's output."""
+        if not (self._shipper or (self._run.needs and self._run.needs.resumable)):
+            yield
+            return
+        stopped = threading.Event()
+        saving = in_background(lambda: self._save_until(stopped), "save checkpoints")
+        try:
+            yield
+        finally:
+            stopped.set()
+            saving.result()
+
+    def save_checkpoint(self) -> None:
+        """Call this when the job has stopped."""
+        with self._packed("checkpoint") as (draft, packed):
+            was_killed = self._has_shrunk(draft) and self._was_killed()
+            if self._files.checkpoint.exists() and (was_killed or packed.is_cut or not packed.has_content):
+                self._files.say("/checkpoint is not whole, so its last good copy is kept")
+            elif packed.has_content:
+                self._name_left_out(packed, "checkpoint")
+                draft.replace(self._files.checkpoint)
+        if self._shipper and self._files.checkpoint.exists():
+            self._shipper.bucket.put_checkpoint(self._files.checkpoint)
+
+    def save_last_checkpoint(self, reason: Reason) -> None:
+        if reason is Reason.FINISHED:
+            return
+        try:
+            self.save_checkpoint()
+        except RunError as error:
+            if not error.ending.cause or not error.ending.cause.startswith("transfer_"):
+                raise
+            note_undelivered(self._files)
+            if reason >= Reason.DECLINED:  # The retry cannot have it.
+                raise
+            self._files.say(f"the checkpoint is not in the bucket, as {error}. The provider will try again")
+        else:
+            if self._files.checkpoint.exists():
+                self._files.say(f"saved the checkpoint {'to the bucket' if self._shipper else 'here'}")
+
+    def save_result(self) -> None:
+        if not self._files.result.exists():
+            self._pack_result()
+        if self._shipper:
+            self._deliver_result(self._shipper)
+
+    def close(self) -> None:
+        if self._shipper:
+            self._shipper.close()
+
+    def _pack_result(self) -> None:
+        with self._packed("output") as (draft, packed):
+            self._name_left_out(packed, "result")
+            verdict = self._shop.journal.run(self._run.key).verdict
+            if verdict and verdict.reason is Reason.FINISHED:
+                if packed.is_cut or packed.unusable or not packed.has_content:
+                    self._rescue_checkpoint()
+                if packed.is_cut:
+                    cause = "disk_full" if packed.too_large else "too_many_files"
+                    self._shop.journal.change(self._run.key, verdict=Ending(Reason.JOB_FAILED, cause))
+            draft.replace(self._files.result)
+
+    def _rescue_checkpoint(self) -> None:
+        """The work that /output lacks may be in /checkpoint. A failure here must not cost the result."""
+        try:
+            self.save_last_checkpoint(Reason.JOB_FAILED)
+        except (RunError, EngineError, OSError) as error:
+            self._warn(error)
+
+    def _deliver_result(self, shipper: Shipper) -> None:
+        try:
+            shipper.bucket.put_result(self._files.result)
+        except RunError as error:
+            note_undelivered(self._files)
+            has = (
+                "provider's gateway has it"
+                if self._shop.has_gateway
+                else "provider keeps it, and tries again"
+            )
+            self._files.say(f"the result is not in the bucket, as {error}. The {has}")
+            if not self._shop.has_gateway and error.ending.reason is not Reason.JOB_FAILED:
+                raise  # The provider's own failure, for which a finished job is not billed.
+
+    @property
+    def _limit(self) -> int:
+        shop, limit = self._shop, self._shop.machine.limits(self._run.size).disk
+        limit = min(limit, largest_in_transit(shop.state)) if shop.conductor else limit
+        return limit if shop.has_gateway else min(limit, _LARGEST_IN_BUCKET)
+
+    @contextmanager
+    def _packed(self, folder: str) -> Iterator[tuple[Path, Packed]]:
+        """Under a name of its own, so that it replaces nothing until it is known to be good."""
+        shop, draft = self._shop, self._files.folder / f"{folder}.draft"
+        try:
+            given = shop.runtime.read_folder(self._run.key, folder)
+            yield draft, pack(given, draft, self._limit, shop.caretaker.spare_disk, links=self._links)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _name_left_out(self, packed: Packed, what: str) -> None:
+        causes = {
+            f"it may have only {format_size(self._limit)}": packed.too_large,
+            f"it may have only {MOST_ENTRIES} files, with 16 MB of names": packed.too_many,
+            "they are special files, overlong names, or links that it cannot hold": packed.unusable,
+        }
+        for cause, names in causes.items():
+            if names:
+                listed = ", ".join(name[:200] for name in sorted(names)[:_MAX_NAMED])
+                more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""
+                self._files.say(f"left out of the {what}, as {cause}: {listed}{more}")
+        if packed.unread:
+            self._files.say(
+                f"the folder is far over its limit, and was read only up to {packed.unread[:200]}"
+            )
+
+    def _has_shrunk(self, draft: Path) -> bool:
+        last = self._files.checkpoint
+        return last.exists() and draft.stat().st_size < _SHRUNK * last.stat().st_size
+
+    def _was_killed(self) -> bool:
+        outcome = self._shop.runtime.exit(self._run.key, Phase.TRAIN)
+        return outcome is not None and outcome.code > 128
+
+    def _save_running(self) -> bool:
+        """Returns False if the job seems to be writing, so that a later copy will be better."""
+        began = time.time()
+        with self._packed("checkpoint") as (draft, packed):
+            if not packed.has_content or packed.is_cut:
+                return packed.is_cut or not self._files.checkpoint.exists()
+            patience = _MAX_PUT_OFF_SHRUNK if self._has_shrunk(draft) else _MAX_PUT_OFF
+            if packed.modified_at > began - _QUIET_SECONDS and self._put_off < patience:
+                self._put_off += 1
+                return False
+            self._put_off = 0
+            draft.replace(self._files.checkpoint)
+        if self._shipper:
+            self._shipper.bucket.put_checkpoint(self._files.checkpoint)
+        return True
+
+    def _save_until(self, stopped: threading.Event) -> None:
+        saved, warned = True, False
+        while not stopped.wait(self._every if saved else min(self._every, _RETRY_SECONDS)):
+            try:
+                saved = self._save_running()
+            except (RunError, EngineError, OSError) as error:
+                if not warned:
+                    self._warn(error)
+                saved, warned = False, True
+
+    def _warn(self, error: Exception) -> None:
+        task = self._run.task
+        log.warning("Task %d: a checkpoint was not saved: %s", task, error, extra={"task": task})

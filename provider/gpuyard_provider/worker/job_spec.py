@@ -1,0 +1,33 @@
+"""What a run's client asked for: its spec, and its sealed part. What was sealed is only ever in memory."""
+
+from dataclasses import dataclass
+
+from eth_account.signers.local import LocalAccount
+
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.spec import NewerSpecError, Spec, decode_spec
+from gpuyard_protocol.model.types import MarketId, Reason
+from gpuyard_protocol.wire.sealed_specs import Binding, Sealed, open_spec
+from gpuyard_protocol.wire.sealing import NotAReaderError, SealError
+from gpuyard_provider.model.run import Run, RunError
+
+
+@dataclass(frozen=True)
+class Brief:
+    encoded: bytes
+    spec: Spec
+    sealed: Sealed
+
+
+def read_brief(encoded: bytes, run: Run, market: MarketId, account: LocalAccount) -> Brief:
+    try:
+        binding = Binding(market, run.client, run.data_image, run.train_image)
+        return Brief(encoded, *open_spec(decode_spec(encoded), account, binding))
+    except NewerSpecError as error:
+        raise RunError(Reason.DECLINED, "spec_too_new", str(error)) from None
+    except NotAReaderError as error:
+        raise RunError(Reason.DECLINED, "sealed_for_others", str(error)) from None
+    except SealError as error:
+        raise RunError(Reason.JOB_FAILED, "invalid_seal", str(error)) from None
+    except InputError as error:
+        raise RunError(Reason.JOB_FAILED, "invalid_spec", str(error)) from None
