@@ -25,8 +25,8 @@ from gpuyard_cli.commands.status import status
 from gpuyard_cli.commands.sweep import sweep
 from gpuyard_cli.commands.verify import verify
 from gpuyard_cli.commands.wait import wait
-from gpuyard_cli.groups import Command, group
-from gpuyard_cli.terminal import show, tell
+from gpuyard_cli.support.groups import Command, group
+from gpuyard_cli.support.terminal import show, tell
 from gpuyard_protocol.errors import Error, InputError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard import InputError, JobRequest, read_job_file
-from gpuyard_cli.job_flags import JobFlags
+from gpuyard_cli.support.job_flags import JobFlags
 from support.files import as_saved
 
 ROOT = Path(__file__).parents[2]

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard_cli.log_lines import LogLines
-from gpuyard_cli.log_screen import LogScreen
+from gpuyard_cli.views.log_lines import LogLines
+from gpuyard_cli.views.log_screen import LogScreen
 from support.screen import rows_of
 
 NESTED = "\router 0\n\rinner 0\x1b[A\n\rinner 1\x1b[A\n\r       \x1b[A\router 1\ndone\n"
@@ -93,7 +93,7 @@ def test_a_pipe_gets_plain_lines(log, lines):
 
 
 def test_a_pipe_gets_a_slow_bar_now_and_then(monkeypatch):
-    monkeypatch.setattr("gpuyard_cli.log_lines.time", clock := Mock(**{"monotonic.return_value": 0}))
+    monkeypatch.setattr("gpuyard_cli.views.log_lines.time", clock := Mock(**{"monotonic.return_value": 0}))
     view = LogLines((got := []).append)
     for second in range(25):
         clock.monotonic.return_value = second

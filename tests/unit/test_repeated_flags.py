@@ -3,8 +3,8 @@ import typer
 from typer.core import TyperOption
 
 from gpuyard import InputError
-from gpuyard_cli.job_flags import JobFlags
 from gpuyard_cli.main import app, execute
+from gpuyard_cli.support.job_flags import JobFlags
 
 ROOT = typer.main.get_command(app)
 

@@ -17,7 +17,7 @@ from gpuyard._request.fields import Settings
 from gpuyard._request.request import Need
 from gpuyard._request.sources import sources_of
 from gpuyard._submit.inputs import Supplies
-from gpuyard_cli.inputs import inputs_json, show_inputs
+from gpuyard_cli.views.inputs import inputs_json, show_inputs
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.wire.archive import check_entries
 from support.files import git, own_git_settings, write_files

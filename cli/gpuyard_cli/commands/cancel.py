@@ -1,5 +1,5 @@
-from gpuyard_cli.options import JobOrSweep, Json, Where, Yes, in_market, job_number
-from gpuyard_cli.terminal import tell
+from gpuyard_cli.support.options import JobOrSweep, Json, Where, Yes, in_market, job_number
+from gpuyard_cli.support.terminal import tell
 
 
 @in_market
@@ -9,9 +9,9 @@ def cancel(where: Where, job: JobOrSweep, yes: Yes = False, as_json: Json = Fals
 
     from gpuyard import Job
     from gpuyard._sweep.sweep import Sweep
-    from gpuyard_cli.connection import open_session
-    from gpuyard_cli.outcomes import show_outcome
-    from gpuyard_cli.sweeps import show_sweep
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views.job import show_outcome
+    from gpuyard_cli.views.sweep import show_sweep
 
     with open_session(where) as session:
         if (number := job_number(job)) is None:

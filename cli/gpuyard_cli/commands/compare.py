@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import JobId, Json, Where, in_market
+from gpuyard_cli.support.options import JobId, Json, Where, in_market
 
 
 @in_market
@@ -15,8 +15,8 @@ def compare(
 ) -> None:
     """Wait for a job's replicas, and compare their results. Exits 0 only if all agree."""
     from gpuyard import Job
-    from gpuyard_cli.comparing import compare_and_show
-    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views.comparison import compare_and_show
 
     with open_session(where) as session:
         found = Job(session, session.reader.task(job).job)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.interrupts import ignore_interrupts, interrupt_once
-from gpuyard_cli.options import Json
-from gpuyard_cli.terminal import show, show_json, tell
+from gpuyard_cli.support.interrupts import ignore_interrupts, interrupt_once
+from gpuyard_cli.support.options import Json
+from gpuyard_cli.support.terminal import show, show_json, tell
 from gpuyard_protocol.model.units import Currency
 
 
@@ -16,7 +16,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Start a local market, train a model through it, and clean up."""
-    from gpuyard_cli.tour import train_digits
+    from gpuyard_cli.views.demo import train_digits
     from gpuyard_devnet.market import Layout, bring_up, take_down
 
     interrupt_once()

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json, Rpc, Yes
-from gpuyard_cli.terminal import Money, confirm, report, tell
+from gpuyard_cli.support.options import Json, Rpc, Yes
+from gpuyard_cli.support.terminal import Money, confirm, report, tell
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.units import parse_duration
 
@@ -38,7 +38,7 @@ def deploy(
     as_json: Json = False,
 ) -> None:
     """Deploy a new market, and write a file that others can join it with."""
-    from gpuyard_cli.connection import unlock_key
+    from gpuyard_cli.support.connection import unlock_key
     from gpuyard_protocol.chain.contract.reader import Reader
     from gpuyard_protocol.chain.contract.tokens import currency_of
     from gpuyard_protocol.chain.deploy import deploy_market, highest_deployment_fee

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.groups import group
-from gpuyard_cli.interrupts import ignore_interrupts, interrupt_once
-from gpuyard_cli.options import Json
-from gpuyard_cli.terminal import show, show_json, tell
+from gpuyard_cli.support.groups import group
+from gpuyard_cli.support.interrupts import ignore_interrupts, interrupt_once
+from gpuyard_cli.support.options import Json
+from gpuyard_cli.support.terminal import show, show_json, tell
 
 Folder = Annotated[
     Path | None, typer.Option("--dir", metavar="D", help="Where it lives.  [default: the state folder]")

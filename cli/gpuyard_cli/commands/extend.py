@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import JobId, Json, Where, Yes, in_market
-from gpuyard_cli.terminal import confirm, report
+from gpuyard_cli.support.options import JobId, Json, Where, Yes, in_market
+from gpuyard_cli.support.terminal import confirm, report
 from gpuyard_protocol.model.units import format_duration, parse_duration
 
 
@@ -17,7 +17,7 @@ def extend(
 ) -> None:
     """Give a running job more time."""
     from gpuyard import Job
-    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.support.connection import open_session
 
     seconds = parse_duration(duration)
     with open_session(where) as session:

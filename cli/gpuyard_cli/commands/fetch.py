@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import JobOrSweep, Json, Where, in_market, job_number
-from gpuyard_cli.terminal import show, show_json, tell
+from gpuyard_cli.support.options import JobOrSweep, Json, Where, in_market, job_number
+from gpuyard_cli.support.terminal import show, show_json, tell
 from gpuyard_protocol.errors import InputError
 
 
@@ -23,9 +23,9 @@ def fetch(
 
     from gpuyard import Job
     from gpuyard._sweep.sweep import Sweep
-    from gpuyard_cli.connection import open_session
-    from gpuyard_cli.fetching import EMPTY_OUTPUT, whereabouts
-    from gpuyard_cli.sweeps import claim_folder, show_sweep
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views.fetch import EMPTY_OUTPUT, whereabouts
+    from gpuyard_cli.views.sweep import claim_folder, show_sweep
     from gpuyard_protocol.wire.archive import EMPTY_DIGEST
 
     with open_session(where) as session:

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json, Member, Where, Yes, in_market
-from gpuyard_cli.terminal import Money, confirm, report
+from gpuyard_cli.support.options import Json, Member, Where, Yes, in_market
+from gpuyard_cli.support.terminal import Money, confirm, report
 
 _GAS_FOR_A_START = 20_000_000  # About 50 jobs with new images.
 
@@ -23,8 +23,8 @@ def invite(
     as_json: Json = False,
 ) -> None:
     """Admit a member, and send it gas and balance."""
-    from gpuyard_cli.connection import open_session
-    from gpuyard_cli.recipients import check_recipient
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.recipients import check_recipient
     from gpuyard_protocol.chain.contract.calls import Call
     from gpuyard_protocol.chain.contract.tokens import currency_of
     from gpuyard_protocol.chain.members import Members

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json, Where, in_market
-from gpuyard_cli.terminal import show_json, show_table, tell
+from gpuyard_cli.support.options import Json, Where, in_market
+from gpuyard_cli.support.terminal import show_json, show_table, tell
 
 
 @in_market
@@ -17,7 +17,7 @@ def jobs(
     from dataclasses import asdict
 
     from gpuyard._track.job_list import list_jobs
-    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.support.connection import open_session
 
     with open_session(where) as session:
         listed = list_jobs(session, limit)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json
-from gpuyard_cli.terminal import report, tell
+from gpuyard_cli.support.options import Json
+from gpuyard_cli.support.terminal import report, tell
 from gpuyard_protocol.errors import InputError
 
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import JobId, Json, Where, in_market
-from gpuyard_cli.terminal import show_json, tell
+from gpuyard_cli.support.options import JobId, Json, Where, in_market
+from gpuyard_cli.support.terminal import show_json, tell
 
 
 @in_market
@@ -15,8 +15,8 @@ def logs(
 ) -> None:
     """Print a job's log."""
     from gpuyard import Job
-    from gpuyard_cli.connection import open_session
-    from gpuyard_cli.following import show_log
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views.follow import show_log
 
     with open_session(where) as session:
         found = Job(session, job)

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json, Where, in_market
-from gpuyard_cli.terminal import tell
+from gpuyard_cli.support.options import Json, Where, in_market
+from gpuyard_cli.support.terminal import tell
 
 
 @in_market
@@ -14,8 +14,8 @@ def offers(
 ) -> None:
     """List the clusters for rent, and their prices."""
     from gpuyard._io.offers import listed_clusters
-    from gpuyard_cli.clusters import show_clusters
-    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views.clusters import show_clusters
 
     with open_session(where) as session:
         clusters = listed_clusters(session.reader, gpu)

@@ -1,11 +1,11 @@
-from gpuyard_cli.options import Json, Member, Where, Yes, in_market
-from gpuyard_cli.terminal import show, show_json
+from gpuyard_cli.support.options import Json, Member, Where, Yes, in_market
+from gpuyard_cli.support.terminal import show, show_json
 
 
 @in_market
 def revoke(where: Where, address: Member, yes: Yes = False, as_json: Json = False) -> None:
     """End a membership. Its tasks run on, and its money stays its own."""
-    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.support.connection import open_session
     from gpuyard_protocol.chain.members import Members
     from gpuyard_protocol.model.addresses import parse_address
 

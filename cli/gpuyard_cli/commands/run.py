@@ -4,9 +4,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from gpuyard_cli.job_flags import JobFlags
-from gpuyard_cli.options import Detach, DryRun, Json, Where, Yes, in_market, with_flags
-from gpuyard_cli.terminal import tell
+from gpuyard_cli.support.job_flags import JobFlags
+from gpuyard_cli.support.options import Detach, DryRun, Json, Where, Yes, in_market, with_flags
+from gpuyard_cli.support.terminal import tell
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
 
@@ -53,9 +53,9 @@ def run(
     from gpuyard._submit.inputs import Supplies
     from gpuyard._submit.quote import needs_of, prepare
     from gpuyard._submit.submit import submit
-    from gpuyard_cli.connection import open_session
-    from gpuyard_cli.quoting import agree, show_quote
-    from gpuyard_cli.running import announce, check_output, leave, see_through
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views.quote import agree, show_quote
+    from gpuyard_cli.views.run import announce, check_output, leave, see_through
 
     if job_file and not (job_file.suffix or job_file.exists()):
         raise InputError(f"There is no job file {quote(job_file)}. Put `--` before the job's command.")

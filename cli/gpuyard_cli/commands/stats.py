@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli import terminal
-from gpuyard_cli.groups import group
-from gpuyard_cli.options import Json, Where, in_market
-from gpuyard_cli.service_log import start_service_log
+from gpuyard_cli.support import terminal
+from gpuyard_cli.support.groups import group
+from gpuyard_cli.support.options import Json, Where, in_market
+from gpuyard_cli.support.service_log import start_service_log
 from gpuyard_protocol.errors import InputError
 
 

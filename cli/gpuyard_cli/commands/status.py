@@ -1,4 +1,4 @@
-from gpuyard_cli.options import JobOrSweep, Json, Where, in_market, job_number
+from gpuyard_cli.support.options import JobOrSweep, Json, Where, in_market, job_number
 
 
 @in_market
@@ -10,10 +10,10 @@ def status(where: Where, job: JobOrSweep, as_json: Json = False) -> None:
     from gpuyard import Job
     from gpuyard._session import Session
     from gpuyard._sweep.sweep import Sweep
-    from gpuyard_cli.connection import open_session
-    from gpuyard_cli.job_facts import job_facts
-    from gpuyard_cli.outcomes import show_outcome
-    from gpuyard_cli.sweeps import show_sweep
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views.job import show_outcome
+    from gpuyard_cli.views.job_details import job_facts
+    from gpuyard_cli.views.sweep import show_sweep
     from gpuyard_protocol.local.keys import load_key
 
     if (number := job_number(job)) is None:

@@ -3,8 +3,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuyard_cli.options import Detach, DryRun, Json, Where, Yes, in_market, job_number
-from gpuyard_cli.terminal import tell
+from gpuyard_cli.support.options import Detach, DryRun, Json, Where, Yes, in_market, job_number
+from gpuyard_cli.support.terminal import tell
 from gpuyard_protocol.errors import Error, InputError
 
 
@@ -47,9 +47,9 @@ def sweep(
     from gpuyard._sweep.params import read_rows
     from gpuyard._sweep.submit import Launch
     from gpuyard._sweep.sweep import Sweep
-    from gpuyard_cli import sweeps
-    from gpuyard_cli.connection import open_session
-    from gpuyard_cli.quoting import agree, show_quote
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views import sweep as sweeps
+    from gpuyard_cli.views.quote import agree, show_quote
 
     file, rows = open_job_file(job_file), read_rows(params, decimal, all_rows=all_rows)
     name = name or file.request.get("name") or params.stem

@@ -1,7 +1,7 @@
 from contextlib import closing
 
-from gpuyard_cli.options import Json, Where, in_market
-from gpuyard_cli.terminal import Money, report, tell
+from gpuyard_cli.support.options import Json, Where, in_market
+from gpuyard_cli.support.terminal import Money, report, tell
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.units import format_duration
 

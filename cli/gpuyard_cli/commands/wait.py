@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import JobId, Json, Where, in_market
-from gpuyard_cli.terminal import tell
+from gpuyard_cli.support.options import JobId, Json, Where, in_market
+from gpuyard_cli.support.terminal import tell
 
 
 @in_market
@@ -15,8 +15,8 @@ def wait(
 ) -> None:
     """Wait for a job to end. Exits 0 only if it finished."""
     from gpuyard import Job
-    from gpuyard_cli.connection import open_session
-    from gpuyard_cli.outcomes import headline, show_outcome
+    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.views.job import headline, show_outcome
 
     with open_session(where) as session:
         for outcome in Job(session, job).watch(timeout):

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuyard_cli.groups import group
-from gpuyard_cli.options import Json, Where, Yes, in_market
-from gpuyard_cli.terminal import Money, confirm, report, tell
+from gpuyard_cli.support.groups import group
+from gpuyard_cli.support.options import Json, Where, Yes, in_market
+from gpuyard_cli.support.terminal import Money, confirm, report, tell
 
 if TYPE_CHECKING:
     from eth_account.signers.local import LocalAccount
@@ -39,7 +39,7 @@ def import_(as_json: Json = False) -> None:
 def balance(where: Where, as_json: Json = False) -> None:
     """Show what is in the wallet, in the market and in escrow."""
     from gpuyard._track.job_list import live_tasks
-    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.support.connection import open_session
     from gpuyard_protocol.chain.rpc.clock import ChainClock
 
     with open_session(where) as session:
@@ -60,7 +60,7 @@ def deposit(
     as_json: Json = False,
 ) -> None:
     """Move money from the wallet into the market. `run` does that by itself."""
-    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.support.connection import open_session
 
     with open_session(where) as session:
         money = Money(session.reader.currency.parse(amount), session.reader.currency)
@@ -77,7 +77,7 @@ def withdraw(
     as_json: Json = False,
 ) -> None:
     """Move money from the market into the wallet."""
-    from gpuyard_cli.connection import open_session
+    from gpuyard_cli.support.connection import open_session
 
     with open_session(where) as session:
         currency = session.reader.currency
@@ -87,7 +87,7 @@ def withdraw(
 
 
 def _other_account(session: "Session", given: str | None, money: Money, yes: bool) -> str | None:
-    from gpuyard_cli.recipients import check_recipient
+    from gpuyard_cli.support.recipients import check_recipient
     from gpuyard_protocol.model.addresses import parse_address
 
     if given is None or (address := parse_address(given)) == session.account.address:
@@ -110,7 +110,7 @@ def _holdings(session: "Session") -> dict[str, object]:
 
 
 def _store(account: "LocalAccount", as_json: bool) -> None:
-    from gpuyard_cli.connection import choose_password
+    from gpuyard_cli.support.connection import choose_password
     from gpuyard_protocol.local.keys import (
         key_from_environment,
         keystore_path,

@@ -12,7 +12,7 @@ from gpuyard_cli.commands.provider.register import register
 from gpuyard_cli.commands.provider.retire import retire
 from gpuyard_cli.commands.provider.run import run
 from gpuyard_cli.commands.provider.status import status
-from gpuyard_cli.groups import group
+from gpuyard_cli.support.groups import group
 
 app = group(
     "Rent out this machine.",

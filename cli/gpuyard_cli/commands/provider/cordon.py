@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from gpuyard_cli.options import Clusters, Hosts, Json, ProviderConfig, Yes
-from gpuyard_cli.terminal import confirm, show, show_json
+from gpuyard_cli.support.options import Clusters, Hosts, Json, ProviderConfig, Yes
+from gpuyard_cli.support.terminal import confirm, show, show_json
 from gpuyard_protocol.errors import InputError
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@ from dataclasses import asdict
 
 import typer
 
-from gpuyard_cli.options import Json, ProviderConfig
-from gpuyard_cli.terminal import show, show_json
+from gpuyard_cli.support.options import Json, ProviderConfig
+from gpuyard_cli.support.terminal import show, show_json
 
 
 def doctor(config: ProviderConfig = None, as_json: Json = False) -> None:

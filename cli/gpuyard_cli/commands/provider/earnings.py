@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json, ProviderConfig, Yes
-from gpuyard_cli.terminal import Money, report
+from gpuyard_cli.support.options import Json, ProviderConfig, Yes
+from gpuyard_cli.support.terminal import Money, report
 
 
 def earnings(

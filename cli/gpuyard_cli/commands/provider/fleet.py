@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json, ProviderConfig
-from gpuyard_cli.terminal import show, show_json
+from gpuyard_cli.support.options import Json, ProviderConfig
+from gpuyard_cli.support.terminal import show, show_json
 
 
 def pin(

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuyard_cli.options import Json, ProviderConfig, Where, Yes, in_market
-from gpuyard_cli.terminal import show_fields, show_json, tell
+from gpuyard_cli.support.options import Json, ProviderConfig, Where, Yes, in_market
+from gpuyard_cli.support.terminal import show_fields, show_json, tell
 
 
 @in_market
@@ -43,8 +43,8 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Find the GPUs, and write a config, a key and a certificate. With a price, also check and list them."""
-    from gpuyard_cli.clusters import show_clusters
-    from gpuyard_cli.listing import list_clusters
+    from gpuyard_cli.commands.provider.listing import list_clusters
+    from gpuyard_cli.views.clusters import show_clusters
     from gpuyard_protocol.local.keys import key_from_environment
     from gpuyard_protocol.model.gpus import gpu_name
     from gpuyard_provider.admin.init import initialise

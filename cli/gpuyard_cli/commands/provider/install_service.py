@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import ProviderConfig
-from gpuyard_cli.terminal import show, tell
+from gpuyard_cli.support.options import ProviderConfig
+from gpuyard_cli.support.terminal import show, tell
 from gpuyard_protocol.errors import Error
 
 

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json, ProviderConfig, Yes
-from gpuyard_cli.terminal import confirm, report, tell
+from gpuyard_cli.support.options import Json, ProviderConfig, Yes
+from gpuyard_cli.support.terminal import confirm, report, tell
 from gpuyard_protocol.errors import Error
 
 
@@ -15,8 +15,8 @@ def payout(
     as_json: Json = False,
 ) -> None:
     """Show or name the account that gets the earnings. Only that account can change it again."""
-    from gpuyard_cli.connection import unlock_key
-    from gpuyard_cli.recipients import check_recipient
+    from gpuyard_cli.support.connection import unlock_key
+    from gpuyard_cli.support.recipients import check_recipient
     from gpuyard_protocol.chain.tx.sender import Sender
     from gpuyard_protocol.model.addresses import parse_address
     from gpuyard_provider.context import Provider

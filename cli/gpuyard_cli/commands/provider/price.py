@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuyard_cli.options import Clusters, Json, ProviderConfig, Yes
+from gpuyard_cli.support.options import Clusters, Json, ProviderConfig, Yes
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.units import parse_duration
 
@@ -22,7 +22,7 @@ def price(
     as_json: Json = False,
 ) -> None:
     """Show or change what the clusters ask. A task in hand keeps its price."""
-    from gpuyard_cli.clusters import show_clusters
+    from gpuyard_cli.views.clusters import show_clusters
     from gpuyard_provider.context import Provider
 
     longest = longest_task and parse_duration(longest_task)

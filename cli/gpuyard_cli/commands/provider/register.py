@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.options import Json, ProviderConfig, Yes
-from gpuyard_cli.terminal import tell
+from gpuyard_cli.support.options import Json, ProviderConfig, Yes
+from gpuyard_cli.support.terminal import tell
 
 
 def register(
@@ -26,8 +26,8 @@ def register(
     as_json: Json = False,
 ) -> None:
     """List this machine's GPUs as clusters, and make good any stake that was lost."""
-    from gpuyard_cli.clusters import show_clusters
-    from gpuyard_cli.listing import list_clusters
+    from gpuyard_cli.commands.provider.listing import list_clusters
+    from gpuyard_cli.views.clusters import show_clusters
     from gpuyard_provider.context import Provider
 
     with Provider(config) as provider:

@@ -1,5 +1,5 @@
-from gpuyard_cli.options import Clusters, Json, ProviderConfig, Yes
-from gpuyard_cli.terminal import confirm, tell
+from gpuyard_cli.support.options import Clusters, Json, ProviderConfig, Yes
+from gpuyard_cli.support.terminal import confirm, tell
 from gpuyard_protocol.errors import Error
 
 
@@ -7,7 +7,7 @@ def retire(
     config: ProviderConfig = None, cluster: Clusters = None, yes: Yes = False, as_json: Json = False
 ) -> None:
     """Take clusters off the market for good, and get their stake back."""
-    from gpuyard_cli.clusters import show_clusters
+    from gpuyard_cli.views.clusters import show_clusters
     from gpuyard_provider.admin import register as registering
     from gpuyard_provider.context import Provider
 

@@ -2,8 +2,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuyard_cli.options import ProviderConfig
-from gpuyard_cli.service_log import start_service_log
+from gpuyard_cli.support.options import ProviderConfig
+from gpuyard_cli.support.service_log import start_service_log
 
 
 def run(

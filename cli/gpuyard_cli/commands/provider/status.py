@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gpuyard_cli.options import Json, ProviderConfig
-from gpuyard_cli.terminal import show, show_json, show_table
+from gpuyard_cli.support.options import Json, ProviderConfig
+from gpuyard_cli.support.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
     from gpuyard_provider.status.records import Record

@@ -12,7 +12,7 @@ from os import terminal_size
 
 from rich.cells import cell_len
 
-from gpuyard_cli.escapes import Splitter
+from gpuyard_cli.views.escapes import Splitter
 from gpuyard_protocol.model.text import printable
 
 _CSI = re.compile(r"\x1b\[([0-9;:]*)([A-GJKm])")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuyard._placement.ranking import Verdict
-from gpuyard_cli.terminal import show, show_table
+from gpuyard_cli.support.terminal import show, show_table
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.units import Currency
 

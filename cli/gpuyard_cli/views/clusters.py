@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from gpuyard._io.offers import offer_of
-from gpuyard_cli.terminal import show_json, show_table
+from gpuyard_cli.support.terminal import show_json, show_table
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.types import Cluster
 from gpuyard_protocol.model.units import Currency, format_duration

@@ -14,9 +14,9 @@ from gpuyard._sweep.submit import Launch
 from gpuyard._sweep.summary import read_metrics, summary_table, write_summary
 from gpuyard._sweep.sweep import Standing, Sweep
 from gpuyard._track.retry import Outage
-from gpuyard_cli.connection import screen
-from gpuyard_cli.outcomes import outcome_json
-from gpuyard_cli.terminal import show_json, show_table, table_lines, tell
+from gpuyard_cli.support.connection import screen
+from gpuyard_cli.support.terminal import show_json, show_table, table_lines, tell
+from gpuyard_cli.views.job import outcome_json
 from gpuyard_protocol.errors import InputError, RpcUnavailableError
 from gpuyard_protocol.local.files import check_writable
 from gpuyard_protocol.model.text import printable

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import datetime
 
 from gpuyard import Outcome
-from gpuyard_cli.terminal import Money, report
+from gpuyard_cli.support.terminal import Money, report
 from gpuyard_protocol.model.units import Currency
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpuyard._files.selection import Entry, Reason, Selection
 from gpuyard._request.request import Need
 from gpuyard._submit.inputs import Supplies
-from gpuyard_cli.terminal import show
+from gpuyard_cli.support.terminal import show
 from gpuyard_protocol.model.units import format_size
 
 _MAX_LINES = 100

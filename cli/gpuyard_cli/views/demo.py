@@ -10,8 +10,8 @@ from typing import Any
 import httpx
 
 import gpuyard
-from gpuyard_cli.following import follow
-from gpuyard_cli.outcomes import outcome_json
+from gpuyard_cli.views.follow import follow
+from gpuyard_cli.views.job import outcome_json
 from gpuyard_devnet.market import Devnet
 from gpuyard_protocol.model.units import Currency
 from gpuyard_provider.context import Provider

@@ -10,8 +10,8 @@ from gpuyard._session import Session
 from gpuyard._track.destinations import new_folder
 from gpuyard._track.results import Fetched, NothingToFetchError
 from gpuyard._track.retention import kept
-from gpuyard_cli.outcomes import local_time
-from gpuyard_cli.terminal import tell
+from gpuyard_cli.support.terminal import tell
+from gpuyard_cli.views.job import local_time
 from gpuyard_protocol.model.types import Task
 from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.wire.archive import EMPTY_DIGEST

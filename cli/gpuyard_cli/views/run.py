@@ -8,11 +8,11 @@ from gpuyard import Error, InputError, Job, JobRequest, Outcome
 from gpuyard._session import Session
 from gpuyard._submit.quote import Prepared
 from gpuyard._track.destinations import names_in, new_folder
-from gpuyard_cli.comparing import compare_and_show
-from gpuyard_cli.fetching import collect
-from gpuyard_cli.following import follow
-from gpuyard_cli.outcomes import headline, outcome_json, show_outcome
-from gpuyard_cli.terminal import show, show_json, tell
+from gpuyard_cli.support.terminal import show, show_json, tell
+from gpuyard_cli.views.comparison import compare_and_show
+from gpuyard_cli.views.fetch import collect
+from gpuyard_cli.views.follow import follow
+from gpuyard_cli.views.job import headline, outcome_json, show_outcome
 from gpuyard_protocol.local.files import check_writable
 from gpuyard_protocol.model.gpus import format_gpu, gpu_name
 

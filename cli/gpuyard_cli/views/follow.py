@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 from typing import TextIO
 
 from gpuyard import Error, Job, Outcome
-from gpuyard_cli.log_lines import LogLines
-from gpuyard_cli.log_screen import LogScreen
-from gpuyard_cli.outcomes import headline
-from gpuyard_cli.terminal import show, tell
+from gpuyard_cli.support.terminal import show, tell
+from gpuyard_cli.views.job import headline
+from gpuyard_cli.views.log_lines import LogLines
+from gpuyard_cli.views.log_screen import LogScreen
 
 
 def follow(job: Job, write_line: Callable[[str], None]) -> Outcome:

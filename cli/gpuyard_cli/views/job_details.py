@@ -6,7 +6,7 @@ from contextlib import suppress
 from gpuyard import Outcome
 from gpuyard._session import Session
 from gpuyard._track.retention import kept_until
-from gpuyard_cli.outcomes import local_time
+from gpuyard_cli.views.job import local_time
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.model.units import format_size

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-from gpuyard_cli.escapes import Splitter
+from gpuyard_cli.views.escapes import Splitter
 
 _BAR_SECONDS = 10
 _LONGEST_LINE = 64 * 1024

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from gpuyard import Job
-from gpuyard_cli.outcomes import outcome_json
-from gpuyard_cli.terminal import Money, show_json, show_table, tell
+from gpuyard_cli.support.terminal import Money, show_json, show_table, tell
+from gpuyard_cli.views.job import outcome_json
 from gpuyard_protocol.model.units import Currency
 
 

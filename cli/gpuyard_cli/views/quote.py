@@ -3,9 +3,9 @@
 from gpuyard._request.request import PUBLIC_NOTICE
 from gpuyard._submit.inputs import Supplies
 from gpuyard._submit.quote import Prepared
-from gpuyard_cli.inputs import inputs_json, show_inputs
-from gpuyard_cli.rankings import ranking_json, show_ranking
-from gpuyard_cli.terminal import Money, confirm, report, show_json, tell
+from gpuyard_cli.support.terminal import Money, confirm, report, show_json, tell
+from gpuyard_cli.views.inputs import inputs_json, show_inputs
+from gpuyard_cli.views.ranking import ranking_json, show_ranking
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.units import Currency, format_duration, format_size
 

@@ -3,7 +3,7 @@
 import sys
 import time
 
-from gpuyard_cli.terminal import confirm, tell
+from gpuyard_cli.support.terminal import confirm, tell
 from gpuyard_protocol.errors import InsufficientFundsError
 from gpuyard_protocol.model.types import Cluster
 from gpuyard_protocol.model.units import parse_duration

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from eth_account.signers.local import LocalAccount
 
 from gpuyard._session import Session
-from gpuyard_cli.options import Where
+from gpuyard_cli.support.options import Where
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.keys import keystore_path, load_key
 
 if TYPE_CHECKING:
-    from gpuyard_cli.progress import Screen
+    from gpuyard_cli.support.progress import Screen
 
 
 def open_session(where: Where) -> closing[Session]:
@@ -28,7 +28,7 @@ def open_session(where: Where) -> closing[Session]:
 
 @cache
 def screen() -> "Screen":
-    from gpuyard_cli.progress import Screen
+    from gpuyard_cli.support.progress import Screen
 
     atexit.register((made := Screen()).close)
     return made

@@ -1,0 +1,1 @@
+"""What every command needs: options, a connection and the terminal."""

@@ -1,0 +1,1 @@
+"""How commands show jobs, quotes, clusters and sweeps."""
