@@ -10,7 +10,7 @@ from gpuyard_stats.schema import checkpoints, clusters, periods, pinged, pings, 
 from gpuyard_stats.sums import PERIOD_SECONDS
 
 WINDOW_HOURS = 6
-MOST_GPUS, MOST_TALLIES = 100, 1000
+MAX_GPUS, MAX_TALLIES = 100, 1000
 FRESH_SECONDS = 3 * PING_SECONDS
 
 CLUSTERS_WITH_PINGS = clusters.outerjoin(pings, pings.c.provider == clusters.c.provider).outerjoin(
@@ -64,7 +64,7 @@ def first_period(now: float, hours: int) -> int:
 
 
 def read_figures(connection: Connection, now: float) -> Figures:
-    most_run = select(tallies).order_by(tallies.c.runs.desc()).limit(MOST_TALLIES)
+    most_run = select(tallies).order_by(tallies.c.runs.desc()).limit(MAX_TALLIES)
     return Figures(
         block=connection.scalar(select(func.max(checkpoints.c.block))),
         gpus=tuple(_count_gpus(connection, now)),
@@ -101,4 +101,4 @@ def _count_gpus(connection: Connection, now: float) -> list[GpuCounts]:
     found.sort(
         key=lambda one: (one.gpu in KNOWN_GPUS, one.recent_runs, one.listed, one.waiting), reverse=True
     )
-    return found[:MOST_GPUS]
+    return found[:MAX_GPUS]

@@ -4,7 +4,7 @@ import math
 
 ENOUGH_RUNS = 10
 _Z = 1.96
-_LEAST_QUEUE_FACTOR, _MOST_QUEUE_FACTOR = 0.7, 1.3
+_MIN_QUEUE_FACTOR, _MAX_QUEUE_FACTOR = 0.7, 1.3
 
 
 def success_rate(successes: int, runs: int) -> float:
@@ -27,9 +27,9 @@ def backlog_hours(waiting: int, throughput: float) -> float | None:
 
 def queue_factor(backlog: float | None, median_backlog: float) -> float:
     if backlog is None:
-        return _LEAST_QUEUE_FACTOR
-    factor: float = (median_backlog / backlog) ** 0.15 if backlog else _MOST_QUEUE_FACTOR
-    return max(min(factor, _MOST_QUEUE_FACTOR), _LEAST_QUEUE_FACTOR)
+        return _MIN_QUEUE_FACTOR
+    factor: float = (median_backlog / backlog) ** 0.15 if backlog else _MAX_QUEUE_FACTOR
+    return max(min(factor, _MAX_QUEUE_FACTOR), _MIN_QUEUE_FACTOR)
 
 
 def quality_factor(bound: float, highest_bound: float, runs: int) -> float:

@@ -10,7 +10,7 @@ from gpuyard_stats.schema import clusters, periods
 from gpuyard_stats.sums import PERIOD_SECONDS
 
 HOURS = 48
-_MOST_CAUSES = 12
+_MAX_CAUSES = 12
 
 
 class Hour(Answer):
@@ -50,7 +50,7 @@ def read_overview(
         hour = hours[min(period * PERIOD_SECONDS // 3600, first_hour + HOURS - 1)]
         hour[:] = [so_far + int(count) for so_far, count in zip(hour, counts, strict=True)]
     failures = select(periods.c.reason, periods.c.cause, runs).where(recent, periods.c.reason != "finished")
-    failures = failures.group_by(periods.c.reason, periods.c.cause).order_by(runs.desc()).limit(_MOST_CAUSES)
+    failures = failures.group_by(periods.c.reason, periods.c.cause).order_by(runs.desc()).limit(_MAX_CAUSES)
     offers = (
         select(clusters.c.gpu, clusters.c.price, clusters.c.size).select_from(CLUSTERS_WITH_PINGS).distinct()
     )

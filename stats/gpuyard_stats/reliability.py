@@ -10,7 +10,7 @@ from gpuyard_stats.figures import FRESH_SECONDS
 from gpuyard_stats.schema import by_client, by_framework, pings
 
 # One client's tasks count for this many at most, so one address can neither buy a record nor ruin one.
-MOST_PER_CLIENT = 10
+MAX_PER_CLIENT = 10
 # A newcomer starts as if it had kept 80% of this many tasks.
 _PRIOR_TASKS, _PRIOR_KEPT = 20, 0.8
 _ENOUGH_JOBS = 10
@@ -20,7 +20,7 @@ def reliability(clients: Iterable[tuple[int, int]]) -> float:
     """From each client's tasks, and how many of those the provider saw through."""
     tasks, kept = float(_PRIOR_TASKS), _PRIOR_TASKS * _PRIOR_KEPT
     for theirs, seen_through in clients:
-        weight = min(MOST_PER_CLIENT / theirs, 1)
+        weight = min(MAX_PER_CLIENT / theirs, 1)
         tasks, kept = tasks + weight * theirs, kept + weight * seen_through
     return min(kept / tasks, 1)
 

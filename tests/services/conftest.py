@@ -13,7 +13,7 @@ from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.registry import start_registry
 from support.chain import Chain
-from support.commands import Said, settings
+from support.commands import CommandResult, settings
 from support.kubernetes import kubernetes_cluster
 from support.podman import podman_service
 from support.postgres import postgres_server
@@ -118,7 +118,7 @@ def cli(chain, monkeypatch, capsys, tmp_path):
         for name, value in settings(chain.rpc, chain.scheduler, key or key_of(chain.client)).items():
             monkeypatch.setenv(name, value)
         code = execute([str(argument) for argument in arguments])
-        return Said(code, *capsys.readouterr())
+        return CommandResult(code, *capsys.readouterr())
 
     return run
 

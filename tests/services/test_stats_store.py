@@ -25,7 +25,7 @@ from gpuyard_protocol.wire.reports import LiveCluster, Ping, Report
 from gpuyard_stats import pages, schema
 from gpuyard_stats.database import VERSION_TABLE, Database, DatabaseError
 from gpuyard_stats.document import Refresh, build_document
-from gpuyard_stats.figures import MOST_GPUS, MOST_TALLIES, GpuCounts, Tally
+from gpuyard_stats.figures import MAX_GPUS, MAX_TALLIES, GpuCounts, Tally
 from gpuyard_stats.reliability import read_records
 from gpuyard_stats.store import Checkpoint, Store
 from support.stats import figures, tables
@@ -343,7 +343,7 @@ def test_a_flood_of_made_up_names_neither_grows_the_document_nor_pushes_out_a_re
     ]
     mine(store, 1, real + flood)
     document = build_document(figures(store, now=0), Refresh(), {})
-    assert (len(document.gpu_stats), len(document.task_types)) == (MOST_GPUS, MOST_TALLIES)
+    assert (len(document.gpu_stats), len(document.task_types)) == (MAX_GPUS, MAX_TALLIES)
     assert (
         document.framework_stats["unknown"]["t4"]["image"].model_count
         == document.gpu_stats["t4"].recent_terminal

@@ -11,7 +11,7 @@ COMMAND = [sys.executable, "-m", "gpuyard_cli"]
 
 
 @dataclass
-class Said:
+class CommandResult:
     code: int
     out: str
     err: str
@@ -32,7 +32,7 @@ def run_command(*arguments, env=None, prefix=(), **options):
         **options,
     )
     assert "Traceback" not in done.stderr, done.stderr
-    return Said(done.returncode, done.stdout, done.stderr)
+    return CommandResult(done.returncode, done.stdout, done.stderr)
 
 
 def start_command(*arguments, env, **options):

@@ -124,7 +124,7 @@ def test_a_cut_archive_writes_nothing(tar, tmp_path, length):
 
 
 def test_too_many_entries_are_refused(tar, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuyard_protocol.wire.archive.MOST_ENTRIES", 2)
+    monkeypatch.setattr("gpuyard_protocol.wire.archive.MAX_ENTRIES", 2)
     with pytest.raises(ResultError, match="more than 2 files"):
         unpack(tar(*map(entry, "abc")), tmp_path / "to")
 

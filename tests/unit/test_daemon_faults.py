@@ -38,7 +38,7 @@ def journal(tmp_path):
 def test_a_hand_back_bills_no_training_whose_checkpoint_a_dead_engine_keeps(
     journal, tmp_path, monkeypatch, phase, ending
 ):
-    monkeypatch.setattr(worker, "OUTAGE_PATIENCE", -1)
+    monkeypatch.setattr(worker, "OUTAGE_TIMEOUT", -1)
     journal.add(run := run_of(task(0, 0), phase=Phase.PACK, verdict=DRAINED, phase_seconds={phase: 600}))
     shop = Mock(journal=journal, state=tmp_path, conductor=None)
     shop.runtime.exists.side_effect = EngineError("It does not answer.")

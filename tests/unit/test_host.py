@@ -59,7 +59,7 @@ def test_the_chains_time_comes_from_its_blocks_once_one_has_arrived():
     clock, past = ChainClock(), int(time.time()) - 9000
     assert clock.now(Block(1, "a", "", past)) >= past + 9000
     assert clock.now(Block(2, "b", "a", past + 12)) in range(past + 11, past + 100)
-    assert ChainClock(patience=1000).now(Block(1, "a", "", past)) < past + 100
+    assert ChainClock(timeout=1000).now(Block(1, "a", "", past)) < past + 100
     with pytest.raises(Error, match="2h30m ahead"):
         check_clock(1, clock.skew)
     assert "within" in check_clock(1, -5)

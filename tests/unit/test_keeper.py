@@ -145,7 +145,7 @@ def test_an_upload_that_s3_times_out_is_tried_again(job, bucket):
 def test_a_result_that_cannot_be_delivered_is_kept_and_delivered_later(
     job, bucket, monkeypatch, status, code, is_billed
 ):
-    monkeypatch.setattr(web, "PATIENCE", -1)
+    monkeypatch.setattr(web, "TIMEOUT", -1)
     monkeypatch.setattr(web, "_MIN_TRIES", 1)
     bucket.faults["result"] = [(status, code)] * 2
     with closing(job.keeper(bucket)) as keeper:

@@ -91,7 +91,7 @@ def test_over_the_share_the_small_files_and_the_newest_are_kept(packed, tmp_path
 
 @pytest.mark.parametrize("content", [b"", b"0123456789"])
 def test_a_model_does_not_lose_to_a_crowd(packed, tmp_path, monkeypatch, content):
-    monkeypatch.setattr(archive, "MOST_ENTRIES", 20)
+    monkeypatch.setattr(archive, "MAX_ENTRIES", 20)
     monkeypatch.setattr(choosing, "_CROWD", 5)
     crowd = [entry(f"output/a/{number}", content, mtime=9) for number in range(40)]
     found = packed(*crowd, entry("output/z/y/model", bytes(19_900)), limit=20_000)

@@ -17,7 +17,7 @@ from gpuyard_protocol.model.units import Currency
 from gpuyard_provider.context import Provider
 
 _TASK_TYPE = "image-classification"
-_STATS_PATIENCE = 60
+_STATS_TIMEOUT = 60
 
 
 def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], None]) -> dict[str, object]:
@@ -58,7 +58,7 @@ def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], 
 
 def _row_in_stats(stats: str, gpu: str) -> dict[str, Any]:
     """The row gets the framework's name when the provider's report arrives."""
-    deadline = time.monotonic() + _STATS_PATIENCE
+    deadline = time.monotonic() + _STATS_TIMEOUT
     while time.monotonic() < deadline:
         document = httpx.get(f"{stats}/v1/stats", trust_env=False).json()
         if row := document["frameworkStats"].get(_TASK_TYPE, {}).get(gpu, {}).get("python"):

@@ -7,7 +7,7 @@ from gpuyard_cli.support.terminal import show, show_table
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.units import Currency
 
-_MOST_SHOWN = 30
+_MAX_SHOWN = 30
 
 
 def show_ranking(ranking: Sequence[Verdict], currency: Currency) -> None:
@@ -20,12 +20,12 @@ def show_ranking(ranking: Sequence[Verdict], currency: Currency) -> None:
             f"{one.score:.3g}" if one.terms else None,
             one.reason or ", ".join(f"{name} {value:.2g}" for name, value in one.terms.items()),
         )
-        for one in ranking[:_MOST_SHOWN]
+        for one in ranking[:_MAX_SHOWN]
     ]
     if rows:
         show("")
         show_table(("cluster", "gpu", "verdict", "price", "score", "why"), rows)
-    if len(ranking) > _MOST_SHOWN:
+    if len(ranking) > _MAX_SHOWN:
         show("--json has more.")
 
 

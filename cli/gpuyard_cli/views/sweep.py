@@ -22,7 +22,7 @@ from gpuyard_protocol.local.files import check_writable
 from gpuyard_protocol.model.text import printable
 from gpuyard_protocol.model.units import Currency
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 _QUIET_SECONDS = 5
 _ORDER = ("training", "downloading", "assigned", "error", "queued", "unsubmitted", "finished")
 
@@ -54,7 +54,7 @@ def drive(
                     standings = sweep.standings()
                 except RpcUnavailableError:
                     outage.goes_on(f"The node at {session.node.rpc.name}")
-                    time.sleep(_LOOK_SECONDS)
+                    time.sleep(_POLL_SECONDS)
                     continue
                 outage.over()
                 display(standings)
@@ -79,7 +79,7 @@ def drive(
                 if folder and (new := [one for one in ended if one.entry.number not in tried][:10]):
                     tried.update(one.entry.number for one in new)
                     sweep.fetch(new, folder)
-                time.sleep(_LOOK_SECONDS)
+                time.sleep(_POLL_SECONDS)
     except KeyboardInterrupt:
         tell(f"\nIts jobs go on. The same command continues it, and `gpuyard cancel {sweep.name}` stops it.")
         if launch.sends_files:

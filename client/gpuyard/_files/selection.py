@@ -16,7 +16,7 @@ from gpuyard._files.include import Include
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.config import config_folder, config_path, state_folder
 from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.wire.archive import MOST_ENTRIES, is_plain_name, stays_inside
+from gpuyard_protocol.wire.archive import MAX_ENTRIES, is_plain_name, stays_inside
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _RESULTS = re.compile(r"job-[0-9]+(-[0-9]+)?(-checkpoint(-[0-9]+)?)?")
@@ -122,9 +122,9 @@ class _Walk:
 
     def select(self, top: _Place) -> Selection:
         found = self._found
-        found.entries = list(islice(self._below(top), MOST_ENTRIES + 1))
-        if len(found.entries) > MOST_ENTRIES:
-            raise InputError(f"{self._root} has over {MOST_ENTRIES} files. Pack them into fewer.")
+        found.entries = list(islice(self._below(top), MAX_ENTRIES + 1))
+        if len(found.entries) > MAX_ENTRIES:
+            raise InputError(f"{self._root} has over {MAX_ENTRIES} files. Pack them into fewer.")
         sent = {self._root / one.name for one in found.entries} | {self._root}
         for link in (one.name for one in found.entries if one.target):
             if (real := _real(self._root / link)) not in sent and os.path.lexists(real):

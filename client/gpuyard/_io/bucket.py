@@ -23,7 +23,7 @@ from gpuyard_protocol.wire.bucket import (
     log_segment,
 )
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 def write_manifest(s3: S3, folder: BucketPath, attempts: int, inputs: Mapping[str, BucketPath]) -> str:
@@ -75,7 +75,7 @@ class BucketChannel:
                 raise
             page = b""
         if not page:
-            time.sleep(min(wait, _LOOK_SECONDS))
+            time.sleep(min(wait, _POLL_SECONDS))
         return page[: span.stop - offset], False
 
     def download(self, kind: Kind, target: Path, progress: Progress) -> str:

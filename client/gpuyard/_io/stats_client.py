@@ -26,9 +26,9 @@ from gpuyard_protocol.wire.stats import (
 T = TypeVar("T")
 Page = TypeVar("Page", TaskPage, ClusterPage)
 
-_PATIENCE = 5
+_TIMEOUT = 5
 _LARGEST_ANSWER = 16 * 2**20
-_MOST_PAGES = 10
+_MAX_PAGES = 10
 
 log = logging.getLogger("gpuyard")
 
@@ -61,7 +61,7 @@ class Advice:
 class StatsService:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/")
-        self._http = http_client(timeout=_PATIENCE, headers={"Accept-Encoding": "identity"})
+        self._http = http_client(timeout=_TIMEOUT, headers={"Accept-Encoding": "identity"})
 
     def document(self) -> StatsDocument:
         return self._get("/v1/stats", StatsDocument)
@@ -74,7 +74,7 @@ class StatsService:
 
     def advice(self, gpus: Collection[str]) -> Advice:
         try:
-            stats, pages, deadline = self.document(), [], time.monotonic() + _PATIENCE
+            stats, pages, deadline = self.document(), [], time.monotonic() + _TIMEOUT
             for page in (page for gpu in gpus for page in self._pages("/v1/clusters", ClusterPage, gpu=gpu)):
                 pages.append(page)
                 if time.monotonic() > deadline:
@@ -89,14 +89,14 @@ class StatsService:
         self._http.close()
 
     def _pages(self, path: str, shape: type[Page], **query: Any) -> Iterator[Page]:
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             yield (page := self._get(path, shape, limit=1000, **query))
             if page.next is None:
                 return
             query["cursor"] = page.next
 
     def _get(self, path: str, shape: type[T], **query: Any) -> T:
-        content, deadline = bytearray(), time.monotonic() + _PATIENCE
+        content, deadline = bytearray(), time.monotonic() + _TIMEOUT
         try:
             with self._http.stream("GET", self._url + path, params=query) as response:
                 for chunk in response.raise_for_status().iter_raw():

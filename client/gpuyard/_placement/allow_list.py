@@ -6,7 +6,7 @@ from random import Random
 
 from gpuyard._io.stats_client import Advice
 from gpuyard._placement.ranking import Verdict, inability
-from gpuyard._request.request import MOST_PROVIDERS, Need
+from gpuyard._request.request import MAX_PROVIDERS, Need
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode, Order
@@ -43,7 +43,7 @@ def allowed_providers(
     if need.sources.are_sealed:
         return providers_of(fitting or able)[: max(_WITH_CREDENTIALS, need.replicas)]
     if need.replicas > 1 or not fitting:
-        return providers_of(fitting or able)[:MOST_PROVIDERS]
+        return providers_of(fitting or able)[:MAX_PROVIDERS]
     affordable = [one for one in fitting if one.cluster.price <= order.terms.max_price] or fitting
     if order.preferred_clusters:
         return providers_of(affordable)[: max(_FEWEST, need.terms.retries + 1)]
@@ -54,7 +54,7 @@ def split_providers(ranking: Sequence[Verdict], replicas: int) -> list[tuple[str
     """No provider is in two groups, so not even a retry can put two replicas on one."""
     fitting = [one for one in ranking if one.verdict != "rejected"]
     best_class = [one for one in fitting if one.cluster.gpu_class == fitting[0].cluster.gpu_class]
-    providers = providers_of(best_class)[:MOST_PROVIDERS]
+    providers = providers_of(best_class)[:MAX_PROVIDERS]
     if len(providers) < replicas:
         raise InputError(
             f"{replicas} replicas need as many providers, and only {len(providers)} can run this job."
@@ -73,7 +73,7 @@ def _sample(fitting: Sequence[Verdict], random: Random) -> tuple[str, ...]:
     for one in fitting:
         weights[one.cluster.provider] += max(round(one.score * 10**9), 1)
     others.sort(key=lambda provider: random.expovariate(weights[provider]))
-    return (best, *others)[:MOST_PROVIDERS]
+    return (best, *others)[:MAX_PROVIDERS]
 
 
 def _able_among_named(

@@ -14,7 +14,7 @@ from gpuyard_protocol.model.units import Currency, format_duration, format_size
 from gpuyard_protocol.wire.estimates import success_chance
 from gpuyard_protocol.wire.sealing import reads_version_2
 
-MOST_PREFERRED = 8
+MAX_PREFERRED = 8
 # With no highest price given, the preferred clusters set it. One absurd offer must not be among them.
 DEAREST_TO_CHEAPEST, DEAREST_ACROSS_CLASSES = 3, 10
 
@@ -51,7 +51,7 @@ def rank(need: Need, clusters: Sequence[Cluster], advice: Advice, currency: Curr
     scored = _score(need, [cluster for cluster in fitting if not reasons[cluster.index]], advice)
     scored.sort(key=lambda one: one.score, reverse=True)
     chosen = [one.cluster.index for one in scored if one.cluster.gpu_class == scored[0].cluster.gpu_class]
-    del chosen[MOST_PREFERRED:]
+    del chosen[MAX_PREFERRED:]
     listed.sort(key=lambda cluster: cluster.price)  # The nearest miss first.
     return [
         *(replace(one, verdict="chosen") if one.cluster.index in chosen else one for one in scored),

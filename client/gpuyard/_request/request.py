@@ -22,7 +22,7 @@ from gpuyard_protocol.model.text import quote, suggestion
 from gpuyard_protocol.model.types import Rules, Terms
 from gpuyard_protocol.model.units import Amount, Currency, parse_duration, parse_size
 
-MOST_PROVIDERS = 8
+MAX_PROVIDERS = 8
 LARGEST_SEALED = 11_000  # With its readers' keys and in base64, it then fits a spec.
 _BUCKET_BYTES = 2_500  # A presigned URL with a session's token, and the client's own note.
 PUBLIC_NOTICE = (
@@ -151,7 +151,7 @@ def check_request(request: JobRequest, rules: Rules, currency: Currency) -> Need
         spec=spec,
         sources=sources,
         public=settings.flag("public"),
-        replicas=settings.count("replicas", range(1, MOST_PROVIDERS + 1), 1),
+        replicas=settings.count("replicas", range(1, MAX_PROVIDERS + 1), 1),
     )
 
 
@@ -215,8 +215,8 @@ def _spec(settings: Settings) -> Spec:
 def _providers(given: Sequence[str]) -> tuple[str, ...]:
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     providers = tuple(dict.fromkeys(parse_address(str(provider)) for provider in listed))
-    if len(providers) > MOST_PROVIDERS:
+    if len(providers) > MAX_PROVIDERS:
         raise InputError(
-            f"A job can name at most {MOST_PROVIDERS} providers, and this names {len(providers)}."
+            f"A job can name at most {MAX_PROVIDERS} providers, and this names {len(providers)}."
         )
     return providers

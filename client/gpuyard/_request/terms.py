@@ -9,7 +9,7 @@ from gpuyard_protocol.model.types import Rules, Terms
 from gpuyard_protocol.model.units import HOUR, format_duration, parse_duration
 from gpuyard_protocol.wire.bucket import URL_SECONDS
 
-MOST_RETRIES = 7
+MAX_RETRIES = 7
 LONGEST_HEARTBEAT = 2**16 - 1
 
 
@@ -20,7 +20,7 @@ def terms_of(settings: Settings, rules: Rules, *, expires: bool) -> Terms:
         max_price=0,
         time_limit=settings.parsed("time_limit", parse_duration) or 6 * HOUR,
         max_wait=settings.parsed("max_wait", parse_duration) or 24 * HOUR,
-        retries=settings.count("retries", range(MOST_RETRIES + 1), 3),
+        retries=settings.count("retries", range(MAX_RETRIES + 1), 3),
         heartbeat=max(30 * 60, rules.min_heartbeat) if heartbeat is None else heartbeat,
         resumable=settings.flag("resumable"),
     )

@@ -177,9 +177,9 @@ class Supplies:
                     name = key.rpartition("/")[2] if key == place.key else key.removeprefix(folder)
                     if not archive.is_plain_name(name):
                         raise InputError(f"The object {quote(key)} cannot be a file.")
-                    if (count := count + 1) > archive.MOST_ENTRIES:
+                    if (count := count + 1) > archive.MAX_ENTRIES:
                         raise InputError(
-                            f"{place} has over {archive.MOST_ENTRIES} files. Pack them into fewer."
+                            f"{place} has over {archive.MAX_ENTRIES} files. Pack them into fewer."
                         )
                     url = s3.presign("get", BucketPath(place.bucket, key))
                     print(

@@ -9,7 +9,7 @@ from gpuyard._placement.orders import dearer_but_idle, obstacle, order_for
 from gpuyard._placement.ranking import Verdict, rank
 from gpuyard._request.fields import about
 from gpuyard._request.gpu_choice import GpuChoice
-from gpuyard._request.request import MOST_PROVIDERS, JobRequest, Need, check_request, check_size
+from gpuyard._request.request import MAX_PROVIDERS, JobRequest, Need, check_request, check_size
 from gpuyard._session import Session
 from gpuyard._submit.inputs import Supplies
 from gpuyard_protocol.errors import InputError
@@ -17,7 +17,7 @@ from gpuyard_protocol.model.gpus import gpu_name, parse_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Order, Profile
 
 _KEPT_VERDICTS = 100
-_MOST_PROBED = 256  # At once.
+_MAX_PROBED = 256  # At once.
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,9 @@ class _Placer:
             ranking = self._rank(need)
             allowed = allowed_providers(need, order_for(need, ranking), ranking, self._advice, Random())
             fitting = providers_of([one for one in ranking if one.verdict != "rejected"])
-            if not need.needs_gateway or not self._finds_unreachable(allowed or fitting[:MOST_PROVIDERS]):
+            if not need.needs_gateway or not self._finds_unreachable(allowed or fitting[:MAX_PROVIDERS]):
                 return ranking, allowed
-            self._finds_unreachable([one for one in fitting if one not in self._probed][:_MOST_PROBED])
+            self._finds_unreachable([one for one in fitting if one not in self._probed][:_MAX_PROBED])
 
     def _finds_unreachable(self, providers: Iterable[str]) -> bool:
         profiles = {one: self._advice.profiles[one] for one in providers if one not in self._probed}

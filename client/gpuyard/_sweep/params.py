@@ -18,7 +18,7 @@ from gpuyard_protocol.model.text import quote
 
 log = logging.getLogger("gpuyard")
 
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 _NO_ROWS = "a sweep needs a line of names, and a row for each job below it."
 _INDEX_NAME = re.compile(r"(Unnamed: [0-9.]+)?")
 _FAILED_FORMULA = re.compile(r"#(N/A|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!|SPILL!)")
@@ -65,11 +65,11 @@ def read_rows(path: Path, decimal: DecimalMark | None = None, *, all_rows: bool 
 
 def _rows(text: str, decimal: DecimalMark | None, comments: list[int]) -> list[Row]:
     text, delimiter = _delimiter(text)
-    records = list(islice(_records(text, delimiter, comments), MOST_ROWS + 2))
+    records = list(islice(_records(text, delimiter, comments), MAX_ROWS + 2))
     if not records:
         raise LineError(1, _NO_ROWS)
-    if len(records) > MOST_ROWS + 1:
-        raise LineError(records[-1][0], f"a sweep has at most {MOST_ROWS} rows.")
+    if len(records) > MAX_ROWS + 1:
+        raise LineError(records[-1][0], f"a sweep has at most {MAX_ROWS} rows.")
     (top, header), *body = records
     # The names again, from files that were joined.
     body = [one for one in body if "".join(one[1]).upper() != "".join(header).upper()]

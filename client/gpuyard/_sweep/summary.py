@@ -20,7 +20,7 @@ from gpuyard_protocol.model.units import Currency
 
 log = logging.getLogger("gpuyard")
 
-_MOST_METRICS = 200
+_MAX_METRICS = 200
 _LONGEST_TEXT = 200
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 # A spreadsheet that splits at another mark than ours would start a cell there too.
@@ -31,7 +31,7 @@ def read_metrics(folder: Path) -> dict[str, Any]:
     """The values in the job's metrics.json, with dots between nested names. Lists are left out."""
     if (path := folder / "metrics.json").is_file():
         try:
-            return dict(islice(_flat(from_json(read_text(path)), ""), _MOST_METRICS))
+            return dict(islice(_flat(from_json(read_text(path)), ""), _MAX_METRICS))
         except (InputError, ValueError):
             log.warning("%s is not JSON of at most 1 MB, and is left out of the summary.", path)
     return {}
@@ -55,7 +55,7 @@ def summary_table(
     standings: Sequence[Standing], metrics: Sequence[dict[str, Any]], currency: Currency
 ) -> tuple[list[str], list[list[Any]]]:
     names = list(dict.fromkeys(name for one in standings for name in one.entry.values))
-    measured = list(dict.fromkeys(name for found in metrics for name in found))[:_MOST_METRICS]
+    measured = list(dict.fromkeys(name for found in metrics for name in found))[:_MAX_METRICS]
     headings = ["row", *names, "job", "status", "cause", "cost"]
     headings += [f"metrics.{name}" if name in headings else name for name in measured]
     rows = []

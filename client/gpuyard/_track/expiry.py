@@ -10,7 +10,7 @@ from gpuyard_protocol.chain.rpc.clock import ChainClock
 from gpuyard_protocol.errors import Error, RevertError, RpcUnavailableError
 from gpuyard_protocol.model.types import Task
 
-_LOOK_SECONDS = 2
+_POLL_SECONDS = 2
 _HOPE_SECONDS = 60
 
 log = logging.getLogger("gpuyard")
@@ -26,7 +26,7 @@ class Enforcer:
 
     def enforce(self, *tasks: Task) -> None:
         """Never raises: a reader with no key or no gas can still wait."""
-        if all(task.ended for task in tasks) or time.monotonic() - self._looked_at < _LOOK_SECONDS:
+        if all(task.ended for task in tasks) or time.monotonic() - self._looked_at < _POLL_SECONDS:
             return
         self._looked_at = time.monotonic()
         with suppress(Error):  # The next look will do.

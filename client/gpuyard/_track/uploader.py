@@ -17,7 +17,7 @@ from gpuyard_protocol.model.types import Status, Task, Terms
 
 log = logging.getLogger("gpuyard")
 
-_LOOK_SECONDS, _IDLE_SECONDS, _RETRY_SECONDS = 0.2, 2, 0.5
+_POLL_SECONDS, _IDLE_SECONDS, _RETRY_SECONDS = 0.2, 2, 0.5
 _OUTAGE_SECONDS = 60
 
 
@@ -109,7 +109,7 @@ class Courier:
                 outage.goes_on("The node")
                 self._closed.wait(_RETRY_SECONDS)
                 continue
-            self._wake.wait(_LOOK_SECONDS if set(self.owed()) - self._queued else _IDLE_SECONDS)
+            self._wake.wait(_POLL_SECONDS if set(self.owed()) - self._queued else _IDLE_SECONDS)
 
     def _look(self) -> None:
         due: dict[str | None, list[Task]] = {}

@@ -16,9 +16,9 @@ from typing import IO, Any
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.model.text import quote
 
-MOST_ENTRIES = 200_000
+MAX_ENTRIES = 200_000
 CHUNK = 2**20
-MOST_NAME_BYTES = 16 * 2**20
+MAX_NAME_BYTES = 16 * 2**20
 _LARGEST_HEADER = 2**17
 _DEEPEST = 200
 _LONGEST_NAME = 255
@@ -29,9 +29,7 @@ EMPTY_DIGEST = hashlib.sha256(bytes(tarfile.RECORDSIZE)).hexdigest()
 
 class TooManyError(ResultError):
     def __init__(self) -> None:
-        super().__init__(
-            f"There are more than {MOST_ENTRIES} files, or 16 MB of names. Pack them into fewer."
-        )
+        super().__init__(f"There are more than {MAX_ENTRIES} files, or 16 MB of names. Pack them into fewer.")
 
 
 def file_digest(path: Path) -> str:
@@ -144,7 +142,7 @@ def _members(archive: tarfile.TarFile, size: int) -> list[tarfile.TarInfo]:
     names = 0
     for member in archive:
         names += len(member.name) + len(member.linkname)
-        if len(members) == MOST_ENTRIES or names > MOST_NAME_BYTES:
+        if len(members) == MAX_ENTRIES or names > MAX_NAME_BYTES:
             raise TooManyError
         if archive.offset > size:
             raise tarfile.ReadError("it ends too soon")
@@ -172,7 +170,7 @@ def check_entries(members: Iterable[tarfile.TarInfo]) -> None:
             name, wanted = name[:-1], True
         if not (wanted and is_folder[name]):
             raise ResultError(f"The archive holds {quote('/'.join(name))} twice.")
-        if len(is_folder) > 2 * MOST_ENTRIES:  # Each name can imply 200 folders.
+        if len(is_folder) > 2 * MAX_ENTRIES:  # Each name can imply 200 folders.
             raise TooManyError
 
 

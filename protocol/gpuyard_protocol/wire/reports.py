@@ -13,7 +13,7 @@ LARGEST_REPORT = 4096
 PINGS_PATH = "/v1/pings"
 LARGEST_PING = 256 * 1024
 PING_SECONDS = 60
-MOST_PINGED_CLUSTERS, MOST_PINGED_IMAGES = 2048, 32
+MAX_PINGED_CLUSTERS, MAX_PINGED_IMAGES = 2048, 32
 
 Index = Annotated[int, Field(ge=0, lt=2**32)]
 Seconds = Annotated[float, Field(ge=0, le=2**25, allow_inf_nan=False)]
@@ -44,7 +44,7 @@ class Ping(Document):
 
     version: Literal[1] = 1
     time: Annotated[float, Field(ge=0, le=2**40)]
-    clusters: Annotated[list[LiveCluster], Field(max_length=MOST_PINGED_CLUSTERS)]
+    clusters: Annotated[list[LiveCluster], Field(max_length=MAX_PINGED_CLUSTERS)]
     images: Annotated[
-        list[Annotated[str, Field(pattern=r"^[!-~]{1,512}$")]], Field(max_length=MOST_PINGED_IMAGES)
+        list[Annotated[str, Field(pattern=r"^[!-~]{1,512}$")]], Field(max_length=MAX_PINGED_IMAGES)
     ] = Field(default_factory=list)

@@ -29,7 +29,7 @@ from gpuyard_provider.runtime.backend import Premises
 from gpuyard_provider.runtime.kubernetes.runtime import KubeRuntime
 from gpuyard_provider.status.records import read_status
 
-_BLOCK_PATIENCE = 15
+_BLOCK_TIMEOUT = 15
 
 
 def diagnose(config_path: Path | None) -> Iterator[Finding]:
@@ -94,9 +94,9 @@ def require_fitness(provider: Provider) -> None:
 
 def check_clock(node: Node) -> str:
     """A quiet chain's newest block is old, so only a new one can show that our clock is ahead."""
-    head, deadline = node.block(), time.monotonic() + _BLOCK_PATIENCE
+    head, deadline = node.block(), time.monotonic() + _BLOCK_TIMEOUT
     newest = head
-    while time.time() - newest.timestamp > checks.MOST_SKEW and newest == head:
+    while time.time() - newest.timestamp > checks.MAX_SKEW and newest == head:
         if node.mines_on_demand or time.monotonic() > deadline:
             return checks.check_clock(node.chain_id, None)
         time.sleep(1)

@@ -17,7 +17,7 @@ from gpuyard_provider.context import Provider
 from gpuyard_provider.daemon.executor import Crew
 from gpuyard_provider.daemon.metrics import serving_metrics
 from gpuyard_provider.daemon.reconciler import Reconciler
-from gpuyard_provider.daemon.stats_pinger import LOOK_SECONDS, Pinger
+from gpuyard_provider.daemon.stats_pinger import POLL_SECONDS, Pinger
 from gpuyard_provider.daemon.stats_reporter import SEND_SECONDS, Reporter
 from gpuyard_provider.daemon.status_writer import BOARD_SECONDS, Board
 from gpuyard_provider.fleet.controller import Conductor
@@ -49,8 +49,8 @@ def run_daemon(provider: Provider) -> None:
     except Timeout:
         raise Error(f"A daemon already runs with {provider.files.config}. Stop it first.") from None
     # Each job and each of the gateway's clients holds a few.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     with lock, lock_host(provider), ExitStack() as parts:
         require_silent_gateway(provider)
         claim_key(provider)
@@ -105,7 +105,7 @@ class _Daemon:
         keep_doing(self._warden.patrol, PATROL_SECONDS, self._stopping)
         keep_doing(self._board.write, BOARD_SECONDS, self._stopping)
         if config.stats:
-            keep_doing(self._pinger.look, LOOK_SECONDS, self._stopping)
+            keep_doing(self._pinger.look, POLL_SECONDS, self._stopping)
             keep_doing(self._reporter.send_due, SEND_SECONDS, self._stopping)
         reach = (
             f"with its gateway at {config.gateway.url}" if config.gateway.public_url else "through buckets"

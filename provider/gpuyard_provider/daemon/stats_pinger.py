@@ -14,7 +14,7 @@ from gpuyard_provider.plan.clusters import standings
 from gpuyard_provider.plan.observation import Observation
 from gpuyard_provider.worker.context import Workshop
 
-LOOK_SECONDS = 2
+POLL_SECONDS = 2
 _RETRY_SECONDS = 5
 
 
@@ -37,7 +37,7 @@ class Pinger:
                 self._due_at[service] = time.monotonic() + (reports.PING_SECONDS if heard else _RETRY_SECONDS)
 
     def _live_clusters(self) -> list[reports.LiveCluster]:
-        live = [one for one in standings(self._seen()) if not one.held][: reports.MOST_PINGED_CLUSTERS]
+        live = [one for one in standings(self._seen()) if not one.held][: reports.MAX_PINGED_CLUSTERS]
         limits = [self._provider.machine.limits(one.cluster.gpu_class.size) for one in live]
         return [
             reports.LiveCluster(

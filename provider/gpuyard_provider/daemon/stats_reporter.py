@@ -20,7 +20,7 @@ SEND_SECONDS = 0.5
 _DOWN_SECONDS = 2
 _FINAL_REFUSALS = (403, 413, 422)
 _LONGEST_PAUSE = 600
-_MOST_TRIES = 1000  # About a week of a service that answers but never indexes the task.
+_MAX_TRIES = 1000  # About a week of a service that answers but never indexes the task.
 
 
 class Reporter:
@@ -54,7 +54,7 @@ class Reporter:
     def _send(self, report: QueuedReport) -> None:
         response = self._courier.post(report.service, REPORTS_PATH, "report", report.body)
         status = response.status_code
-        if status in _FINAL_REFUSALS or report.tries >= _MOST_TRIES:
+        if status in _FINAL_REFUSALS or report.tries >= _MAX_TRIES:
             self._notices.warn(
                 f"The stats service at {redact_url(report.service)} refused a report ({status})."
             )

@@ -19,7 +19,7 @@ from gpuyard_provider.status.host import cluster_notes, fleet_record, member_rec
 from gpuyard_provider.status.records import Record, Snapshot
 
 BOARD_SECONDS = 2
-_MOST_DECISIONS = 20
+_MAX_DECISIONS = 20
 
 
 class _Decisions(logging.Handler):
@@ -27,7 +27,7 @@ class _Decisions(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
-        self.recent: deque[Record] = deque(maxlen=_MOST_DECISIONS)
+        self.recent: deque[Record] = deque(maxlen=_MAX_DECISIONS)
         self._began_at = time.time()
 
     def emit(self, record: logging.LogRecord) -> None:

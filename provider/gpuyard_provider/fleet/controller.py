@@ -22,7 +22,7 @@ from gpuyard_provider.util.threads import keep_doing
 log = logging.getLogger(__name__)
 
 _SHUN_SECONDS = 300
-_MOST_MIGRATIONS = 20
+_MAX_MIGRATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Conductor:
     ) -> None:
         self.runtime = runtime
         self.meters = Meters(runtime.api, policy.meter_namespace)
-        self.migrations: deque[Migration] = deque(maxlen=_MOST_MIGRATIONS)
+        self.migrations: deque[Migration] = deque(maxlen=_MAX_MIGRATIONS)
         self.migrated = 0
         self._config = config
         self._journal = journal

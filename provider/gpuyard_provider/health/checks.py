@@ -17,7 +17,7 @@ from gpuyard_provider.model.fleet import Host
 log = logging.getLogger(__name__)
 
 GWEI = 10**9
-MOST_SKEW = 120
+MAX_SKEW = 120
 # Enough to end a cluster's task with a retry, or to pause all clusters.
 _RESERVE_GAS = 500_000
 _DEVELOPMENT_CHAINS = (1337, 31337)
@@ -96,7 +96,7 @@ def check_clock(chain_id: int, skew: float | None) -> str:
         return "not compared, as a development chain can travel in time"
     if skew is None:
         return "not compared, as no new block has come"
-    if abs(skew) > MOST_SKEW:
+    if abs(skew) > MAX_SKEW:
         side = "ahead of the chain, or the node lags" if skew > 0 else "behind the chain"
         raise Error(
             f"The clock is about {format_duration(round(abs(skew) / 60) * 60)} {side}. "

@@ -41,7 +41,7 @@ class Caretaker:
         machine, fleet = provider.machine, provider.premises.kubernetes
         self._watcher = watcher
         self._changed = changed
-        self._least_free = parse_size(provider.config.machine.min_free_disk)
+        self._min_free = parse_size(provider.config.machine.min_free_disk)
         self._witnesses = witnesses(self._runtime, machine, provider.config.machine.check_image)
         self._meter = LoadMeter(
             machine.grant([one.id for one in machine.devices]).nvidia, self._runtime.container_ids
@@ -57,7 +57,7 @@ class Caretaker:
             [
                 Check("engine", self._check_engine, 5, unrelated=()),
                 Check("network", self._runtime.guard_network, 5),
-                Check("disk", lambda: checks.check_disk(self._folders(), self._least_free), 2),
+                Check("disk", lambda: checks.check_disk(self._folders(), self._min_free), 2),
                 Check("gas", self._check_gas, 300),
                 Check("profile", self._check_profile, 60),
                 # The plan decides what a gateway that cannot be reached leaves to take.
@@ -100,14 +100,14 @@ class Caretaker:
 
     def spare_disk(self) -> int:
         """What can still be written to the state's disk before it counts as full."""
-        return (free_space(self._provider.state) or 0) - self._least_free // 4
+        return (free_space(self._provider.state) or 0) - self._min_free // 4
 
     def disk_is_full(self) -> bool:
         if self.spare_disk() < 0:
             self._ballast.drop()
             return True
         free = free_space(self.engine.folder)
-        return free is not None and free < self._least_free // 4
+        return free is not None and free < self._min_free // 4
 
     def engine_is_stopping(self) -> bool:
         return not self.engine.keeps_containers and not self._runtime.answers()
@@ -188,12 +188,12 @@ class Caretaker:
             self._surveyed = {key for key in self._runtime.runs() if not key.startswith(ours)}
             evict_images(self._runtime.images, journal, self._needs_room)
         evict_for_room(self._provider, self._state_needs_room)
-        if self.spare_disk() > self._least_free:
+        if self.spare_disk() > self._min_free:
             self._ballast.hold()
 
     def _state_needs_room(self) -> bool:
-        return (free_space(self._provider.state) or 0) < 2 * self._least_free
+        return (free_space(self._provider.state) or 0) < 2 * self._min_free
 
     def _needs_room(self) -> bool:
         free = free_space(self.engine.folder)
-        return free is not None and free < self._least_free + self._provider.machine.host_disk // 2
+        return free is not None and free < self._min_free + self._provider.machine.host_disk // 2

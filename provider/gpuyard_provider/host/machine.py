@@ -106,13 +106,13 @@ def _share(config: MachineConfig, free_disk: int, count: int) -> Limits:
     cores = os.cpu_count() or 1
     memory = parse_size(config.memory) if config.memory else psutil.virtual_memory().total * SHARE_OF_MEMORY
     disk = parse_size(config.disk) if config.disk else free_disk // DISK_PARTS
-    processes = config.processes or min(PROCESSES_PER_DEVICE * count, _most_processes() // 2)
+    processes = config.processes or min(PROCESSES_PER_DEVICE * count, _max_processes() // 2)
     return Limits(
         min(config.cpus or cores, cores) / count, int(memory / count), disk // count, processes // count
     )
 
 
-def _most_processes() -> int:
+def _max_processes() -> int:
     try:
         return min(int(Path("/proc/sys/kernel", name).read_text()) for name in ("pid_max", "threads-max"))
     except OSError:

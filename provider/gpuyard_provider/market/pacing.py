@@ -10,7 +10,7 @@ _ON_DEMAND_SECONDS = 0.1
 _UNKNOWN_SECONDS = 0.5
 _FASTEST = 0.25
 _SLOWEST = 15
-_MOST_CREDIT = 20
+_MAX_CREDIT = 20
 # Each hit looks a little earlier next time, and each miss a step later, so the looks follow the blocks.
 _CREEP, _STEP = 0.02, 0.12
 
@@ -21,7 +21,7 @@ class Pacer:
         self._on_demand = on_demand
         self._gaps: deque[float] = deque(maxlen=15)
         self._misses = 0
-        self._credit = _MOST_CREDIT
+        self._credit = _MAX_CREDIT
 
     @property
     def interval(self) -> float | None:
@@ -48,7 +48,7 @@ class Pacer:
             self.missed(now)
             return
         self._credit = max(
-            min(self._credit + CALLS_PER_BLOCK * blocks - idle_calls, _MOST_CREDIT), -_MOST_CREDIT
+            min(self._credit + CALLS_PER_BLOCK * blocks - idle_calls, _MAX_CREDIT), -_MAX_CREDIT
         )
         # In a market so busy that each block has logs to read, an idle daemon lets a block go by.
         blocks_ahead = 2 if idle_calls and self._credit < 0 else 1

@@ -12,7 +12,7 @@ from gpuyard_protocol.model.spec import decode_spec
 from gpuyard_protocol.model.types import Task
 from gpuyard_provider.model.run import Run
 
-_MOST_KEPT = 512
+_MAX_KEPT = 512
 
 
 class Specs:
@@ -27,7 +27,7 @@ class Specs:
                 if isinstance(event, TaskSubmitted):
                     self._by_job[event.task] = event.spec
                     self._by_job.move_to_end(event.task)
-            while len(self._by_job) > _MOST_KEPT:
+            while len(self._by_job) > _MAX_KEPT:
                 self._by_job.popitem(last=False)
 
     def of(self, run: Run) -> bytes:
@@ -56,7 +56,7 @@ class Specs:
     def _read_batch(self, task: Task, job: int) -> list[bytes]:
         """Returns those under the job's number, and keeps those that were submitted after it too."""
         found = self._reader.submissions_with(task)
-        self.note([one for one in found if one.task >= job][:_MOST_KEPT])
+        self.note([one for one in found if one.task >= job][:_MAX_KEPT])
         return [one.spec for one in found if one.task == job]
 
     def _if_its_own(self, run: Run, spec: bytes | None) -> bytes | None:

@@ -24,7 +24,7 @@ class Watcher:
     def __init__(self, reader: Reader, provider: str, heads: Heads) -> None:
         self.blind = False
         self.reorgs = 0
-        self.clock = ChainClock(patience=0 if reader.node.mines_on_demand else 30)
+        self.clock = ChainClock(timeout=0 if reader.node.mines_on_demand else 30)
         self.heads = heads
         self._reader = reader
         self._provider = provider

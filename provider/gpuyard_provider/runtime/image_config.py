@@ -8,7 +8,7 @@ from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import ImageFacts
 
-_MOST_VOLUMES = 16
+_MAX_VOLUMES = 16
 # Container runtimes obey these, also when the image sets them.
 _STEERS_DEVICES = re.compile(
     r"NVIDIA_(VISIBLE|MIG|IMEX|GDS|GDRCOPY|MOFED|NVSWITCH)|DOCKER_RESOURCE_|(ASCEND|AMD)_VISIBLE"
@@ -22,8 +22,8 @@ def blanked_variables(image: ImageFacts) -> list[str]:
 def own_volumes(image: ImageFacts, ours: Iterable[str]) -> list[str]:
     """Each gets a volume of ours, or it would be outside the count of the run's disk."""
     asked = sorted({posixpath.normpath("/" + path.lstrip("/")) for path in image.volumes}.difference(ours))
-    if len(asked) > _MOST_VOLUMES or "/" in asked:
+    if len(asked) > _MAX_VOLUMES or "/" in asked:
         raise RunError(
-            Reason.JOB_FAILED, "image_unusable", f"the image has a VOLUME at / or over {_MOST_VOLUMES}"
+            Reason.JOB_FAILED, "image_unusable", f"the image has a VOLUME at / or over {_MAX_VOLUMES}"
         )
     return asked

@@ -77,7 +77,7 @@ def _choose(found: dict[str, Entry], mount: str, limit: int, packed: Packed, *, 
             entries += [portable] if portable else []
             packed.unusable += [] if portable else [link.name]
         else:
-            room = archive.MOST_ENTRIES - len(copies)
+            room = archive.MAX_ENTRIES - len(copies)
             made = list(islice(choosing.copies_for(link, found, names, mount), room))
             copies += made
             packed.unusable += [] if made else [link.name]
@@ -184,7 +184,7 @@ class _Reader:
         self._count += 1
         self._name_bytes += len(name) + len(member.linkname)
         self._bytes += member.size
-        crowding = max(self._count / archive.MOST_ENTRIES, self._name_bytes / archive.MOST_NAME_BYTES)
+        crowding = max(self._count / archive.MAX_ENTRIES, self._name_bytes / archive.MAX_NAME_BYTES)
         if crowding <= 1 and self._bytes <= self._limit:
             return True
         self._over_since = self._over_since or time.monotonic()

@@ -113,7 +113,7 @@ class Selection:
         self.entries: dict[str, Entry] = {}
         self.too_large: list[str] = []
         self.too_many: list[str] = []
-        self._name_room = archive.MOST_NAME_BYTES
+        self._name_room = archive.MAX_NAME_BYTES
         # Where a file's further names must be copies, those have a limit of their own.
         self._room = {"originals": limit, "copies": limit}
         self._files: set[int] = set()
@@ -129,7 +129,7 @@ class Selection:
         name_bytes = sum(len(one.name) + len(one.target) for one in new)
         if size > self._room[account] or (entry.is_hard_link and not is_twin):
             self.too_large.append(entry.name)
-        elif len(self.entries) + len(new) > archive.MOST_ENTRIES or name_bytes > self._name_room:
+        elif len(self.entries) + len(new) > archive.MAX_ENTRIES or name_bytes > self._name_room:
             self.too_many.append(entry.name)
         else:
             self._room[account] -= size

@@ -21,7 +21,7 @@ from gpuyard_provider.status.host import (
 )
 from gpuyard_provider.status.records import Record, Value
 
-_MOST_EXPLAINED = 8
+_MAX_EXPLAINED = 8
 
 
 class FleetRecords:
@@ -127,7 +127,7 @@ class FleetRecords:
             }
             cell |= {"pinned": int(one in pins), "moving": moving, "reserved": ",".join(reserved)}
             yield Record(kind="cell", fields=cell | {"state": state})
-        others = islice((host for host in self._ranked if host.name not in here), _MOST_EXPLAINED)
+        others = islice((host for host in self._ranked if host.name not in here), _MAX_EXPLAINED)
         for host in (*(hosts[one] for one in here if one in hosts), *others):
             yield self._explanation(name, host, needs, gpus, pins, chosen=host.name in here)
         if is_group:

@@ -20,7 +20,7 @@ from gpuyard_provider.host.networks import CLOSED, addresses_of, any_is_closed
 from gpuyard_provider.model.run import RunError
 
 T = TypeVar("T")
-PATIENCE = 120
+TIMEOUT = 120
 _MIN_TRIES = 5  # One try at a large upload can outlast all patience.
 _TRY_AGAIN = (408, 425, 429)
 # S3 answers 400 or 409 for these, though the same request may well succeed.
@@ -175,7 +175,7 @@ class Web:
                 if since is None or progress() > furthest:
                     furthest, since, pause = max(progress(), furthest), time.monotonic(), 0.25
                 tries += 1
-                if (time.monotonic() - since > PATIENCE and tries >= _MIN_TRIES) or self._giving_up.wait(
+                if (time.monotonic() - since > TIMEOUT and tries >= _MIN_TRIES) or self._giving_up.wait(
                     pause
                 ):
                     raise

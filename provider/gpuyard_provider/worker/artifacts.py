@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import format_size
-from gpuyard_protocol.wire.archive import MOST_ENTRIES
+from gpuyard_protocol.wire.archive import MAX_ENTRIES
 from gpuyard_protocol.wire.bucket import LARGEST_ARCHIVE
 from gpuyard_provider.host.disks import largest_in_transit
 from gpuyard_provider.model.run import Phase, Run, RunError
@@ -147,7 +147,7 @@ class Keeper:
     def _name_left_out(self, packed: Packed, what: str) -> None:
         causes = {
             f"it may have only {format_size(self._limit)}": packed.too_large,
-            f"it may have only {MOST_ENTRIES} files, with 16 MB of names": packed.too_many,
+            f"it may have only {MAX_ENTRIES} files, with 16 MB of names": packed.too_many,
             "they are special files, overlong names, or links that it cannot hold": packed.unusable,
         }
         for cause, names in causes.items():
@@ -174,8 +174,8 @@ class Keeper:
         with self._packed("checkpoint") as (draft, packed):
             if not packed.has_content or packed.is_cut:
                 return packed.is_cut or not self._files.checkpoint.exists()
-            patience = _MAX_PUT_OFF_SHRUNK if self._has_shrunk(draft) else _MAX_PUT_OFF
-            if packed.modified_at > began - _QUIET_SECONDS and self._put_off < patience:
+            timeout = _MAX_PUT_OFF_SHRUNK if self._has_shrunk(draft) else _MAX_PUT_OFF
+            if packed.modified_at > began - _QUIET_SECONDS and self._put_off < timeout:
                 self._put_off += 1
                 return False
             self._put_off = 0

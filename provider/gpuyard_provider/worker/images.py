@@ -8,7 +8,7 @@ from gpuyard_protocol.model.images import LONGEST_REFERENCE, Image, Login, parse
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import format_size
-from gpuyard_protocol.wire.reports import MOST_PINGED_IMAGES
+from gpuyard_protocol.wire.reports import MAX_PINGED_IMAGES
 from gpuyard_provider.host.networks import CLOSED, leads_inside
 from gpuyard_provider.model.run import Run, RunError
 from gpuyard_provider.model.runtime import ImageFacts
@@ -65,7 +65,7 @@ def bring_images(shop: Workshop, run: Run, brief: Brief, files: RunFiles, stoppi
             return
         found.append(facts)
         if _check_access(shop, run, image, login, facts):
-            keep_recent(shop.recent_images, str(image)[:LONGEST_REFERENCE], facts.id, MOST_PINGED_IMAGES)
+            keep_recent(shop.recent_images, str(image)[:LONGEST_REFERENCE], facts.id, MAX_PINGED_IMAGES)
         framework = facts.labels.get(FRAMEWORK_LABEL, "").replace("\0", "")[:128] or None
         shop.journal.change(run.key, framework=framework, image_ids=tuple(one.id for one in found))
 

@@ -181,6 +181,6 @@ class _Gatherer:
 def _listed(listing: Path) -> Iterator[ListedFile]:
     with listing.open("rb") as lines:
         for number, line in enumerate(iter(lambda: lines.readline(_LONGEST_LINE), b"")):
-            if number == archive.MOST_ENTRIES:
+            if number == archive.MAX_ENTRIES:
                 raise archive.TooManyError
             yield ListedFile.model_validate_json(line)

@@ -14,7 +14,7 @@ from gpuyard_provider.worker.context import Workshop
 from gpuyard_provider.worker.images import disk_needed, image_named
 
 LOSSES = ("host_lost", "evicted", "pod_refused", "container_lost")
-_MOST_LOSSES = 5
+_MAX_LOSSES = 5
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Mover:
             self.conductor.shun(hosts_of(run.devices))
         may_start_again = not run.launched or bool(run.needs and run.needs.resumable)
         return (
-            error.ending.cause in LOSSES and may_start_again and run.losses < _MOST_LOSSES and not run.verdict
+            error.ending.cause in LOSSES and may_start_again and run.losses < _MAX_LOSSES and not run.verdict
         )
 
     def depart(self, loss: RunError | None, stopped_at: float) -> None:

@@ -32,7 +32,7 @@ from gpuyard_provider.worker.placement import LOSSES, Mover
 
 log = logging.getLogger(__name__)
 
-OUTAGE_PATIENCE = 120
+OUTAGE_TIMEOUT = 120
 _WORKED_SECONDS = 10
 _MAX_SLOW_FAILURES = 3
 _KILLED = (STOPPED, 137, 143, 255)
@@ -130,7 +130,7 @@ class Worker:
                     log.warning("Task %d waits: %s", self._run.task, error, extra={"task": self._run.task})
                 if not engine and self._stopping.is_set():
                     return None
-                if now - failing_since > OUTAGE_PATIENCE:
+                if now - failing_since > OUTAGE_TIMEOUT:
                     part = "engine" if engine else "node"
                     raise RunError(Reason.PROVIDER_FAILED, f"{part}_failed", f"the {part} is down") from None
                 time.sleep(1)

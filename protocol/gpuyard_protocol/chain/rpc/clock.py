@@ -9,12 +9,12 @@ class ChainClock:
     This machine's own clock may be wrong, so it counts only until a block is seen to arrive.
     """
 
-    def __init__(self, patience: float = 0) -> None:
+    def __init__(self, timeout: float = 0) -> None:
         """For `patience` seconds it waits for that block, and goes by the first one alone."""
         self.skew: float | None = None  # How far this machine's clock was ahead when the last block arrived.
         self._newest: Block | None = None
         self._offset = float("-inf")
-        self._wait_until = time.monotonic() + patience
+        self._wait_until = time.monotonic() + timeout
 
     def now(self, head: Block) -> int:
         moment = time.monotonic()

@@ -12,7 +12,7 @@ from gpuyard_protocol.chain.rpc.node import Node
 Fees = dict[str, int]
 
 # However long a transaction waits, it never offers more than this many times the going fees.
-_MOST_OVER_MARKET = 3
+_MAX_OVER_MARKET = 3
 _OP_STACK_ORACLE = "0x420000000000000000000000000000000000000F"
 
 
@@ -56,6 +56,6 @@ class FeeMarket:
         if not going.keys() <= transaction.keys():
             return None
         least = {name: transaction[name] + transaction[name] // 8 + 1 for name in going}
-        if max(least.values()) > min(self._cap, _MOST_OVER_MARKET * max(going.values())):
+        if max(least.values()) > min(self._cap, _MAX_OVER_MARKET * max(going.values())):
             return None
         return {name: min(max(least[name], going[name]), self._cap) for name in going}

@@ -15,7 +15,7 @@ from gpuyard_protocol.chain.tx.journal import Signed, Step, TransactionJournal
 NONCE_IN_USE = re.compile(r"nonce (is )?too low|already (known|imported)|known transaction|replacement", re.I)
 
 _STUCK_SECONDS = 30
-_MOST_PUSHED = 64
+_MAX_PUSHED = 64
 
 
 class Outbox:
@@ -62,7 +62,7 @@ class Outbox:
         with self._journal.lock:
             address = self._account.address
             mined, known = self._node.mined_count(address), self._node.next_nonce(address)
-            for nonce in range(mined, last_nonce + 1)[:_MOST_PUSHED]:
+            for nonce in range(mined, last_nonce + 1)[:_MAX_PUSHED]:
                 family = self._journal.family(nonce)
                 if nonce >= known and family and self._intents.is_unwanted(family[0].family):
                     self._offer([self._fill(nonce)])  # Sent now, it would be a payment that nobody expects.

@@ -34,7 +34,7 @@ from gpuyard_protocol.model.events import Event
 
 log = logging.getLogger("gpuyard")
 
-MOST_GAS = 2**24  # EIP-7825
+MAX_GAS = 2**24  # EIP-7825
 _REBROADCAST_SECONDS = 5
 _OLD_SECONDS = 120  # Until then, a missing receipt may just be late.
 _SAFE_TO_REPEAT = "The same request again takes it up, and does not pay twice."
@@ -204,7 +204,7 @@ class Sender:
             raise
         head = self._node.raw_block()
         gas = max(
-            estimate, min(estimate + estimate // 10 + call.spare_gas, MOST_GAS, int(head["gasLimit"], 16))
+            estimate, min(estimate + estimate // 10 + call.spare_gas, MAX_GAS, int(head["gasLimit"], 16))
         )
         fees = self._fees.offer(head)
         if balance < (needed := call.value + gas * max(fees.values()) + self._fees.data_fee(call.data)):

@@ -18,7 +18,7 @@ from gpuyard_provider.model.runtime import EngineError, EngineHangsError
 
 CHUNK = 1024 * 1024
 _CONNECTIONS = 256
-_PATIENCE_SECONDS = 120
+_TIMEOUT = 120
 _NEWEST_API = "1.51"  # Later ones report disk use in another shape.
 _SOCKET_URL = "http+docker://"
 
@@ -90,9 +90,7 @@ class DockerClient:
 
     def _connect(self, version: str) -> docker.APIClient:
         where: dict[str, Any] = {"base_url": self._host} if self._host else dict(kwargs_from_env())
-        api = docker.APIClient(
-            **where, version=version, timeout=_PATIENCE_SECONDS, max_pool_size=_CONNECTIONS
-        )
+        api = docker.APIClient(**where, version=version, timeout=_TIMEOUT, max_pool_size=_CONNECTIONS)
         api.trust_env = False  # A proxy for the internet is not the way to the engine.
         if isinstance(adapter := api.adapters.get(_SOCKET_URL), UnixHTTPAdapter):
             api.mount(_SOCKET_URL, _OnePool(adapter.socket_path, adapter.timeout, max_pool_size=_CONNECTIONS))

@@ -25,7 +25,7 @@ from gpuyard_provider.util.threads import in_background
 
 Frame = tuple[int, bytes]
 
-_LOOK_SECONDS = 2
+_POLL_SECONDS = 2
 _BOTH = {"stdout": 1, "stderr": 1}
 _STDERR = 2
 _LAST_BYTES = 2 * DOCKER_PIECE
@@ -110,13 +110,13 @@ class DockerLog:
 
         def watch() -> None:
             before = self._waiting_for
-            while not (self._gave_up or over.wait(_LOOK_SECONDS)):
+            while not (self._gave_up or over.wait(_POLL_SECONDS)):
                 with suppress(EngineError):
                     self._gave_up = bool(before) and before is self._waiting_for and self._has_exited()
                 before = self._waiting_for
             while not over.is_set():  # The request may not have gone out yet.
                 cut()
-                over.wait(_LOOK_SECONDS)
+                over.wait(_POLL_SECONDS)
 
         in_background(watch, f"watch {self._path}")
         try:
@@ -126,7 +126,7 @@ class DockerLog:
 
     def _exits(self) -> bool:
         """An engine may end the output a moment before it records the exit."""
-        for _ in range(_LOOK_SECONDS * 20):
+        for _ in range(_POLL_SECONDS * 20):
             if self._has_exited():
                 return True
             time.sleep(0.05)

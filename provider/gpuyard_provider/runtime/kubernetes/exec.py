@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from websocket import WebSocket
 
 _INPUT, _OUTPUT, _STATUS = b"\0", b"\1", b"\3"
-_LOOK_SECONDS = 2
+_POLL_SECONDS = 2
 _STUCK_SECONDS = 60
-_MOST_READ = 2**16
+_MAX_READ = 2**16
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Execution:
     command: Sequence[str]
     given: Iterable[bytes] | None = None
     look: Callable[[], object] = bool
-    patience: float = float("inf")
+    timeout: float = float("inf")
     code: int = -1
     errors: bytes = b""
 
@@ -55,11 +55,11 @@ class Execution:
         except (WebSocketException, OSError) as error:
             raise self._failure(str(error)) from None
 
-    def read(self, patience: float = TIMEOUT) -> bytes:
+    def read(self, timeout: float = TIMEOUT) -> bytes:
         """For a command that says little. In a job's container, the job could make it say anything."""
-        self.patience, printed = patience, b""
+        self.timeout, printed = timeout, b""
         for chunk in self:
-            if len(printed := printed + chunk) > _MOST_READ:
+            if len(printed := printed + chunk) > _MAX_READ:
                 raise self._failure("it prints too much")
         return printed
 
@@ -83,13 +83,13 @@ class Execution:
     def _receive(self, connection: "WebSocket") -> Iterator[bytes]:
         from websocket import WebSocketTimeoutException
 
-        connection.settimeout(_LOOK_SECONDS)
+        connection.settimeout(_POLL_SECONDS)
         began = looked = time.monotonic()
         while True:
-            if (now := time.monotonic()) - looked >= _LOOK_SECONDS:
+            if (now := time.monotonic()) - looked >= _POLL_SECONDS:
                 looked = now
                 self.look()
-            if now - began > self.patience:
+            if now - began > self.timeout:
                 raise EngineHangsError(f"A command in {self.pod} does not end.")
             try:
                 message = connection.recv()
@@ -104,7 +104,7 @@ class Execution:
             if content and channel == _OUTPUT:
                 yield content
             else:
-                self.errors = (self.errors + content)[-_MOST_READ:]
+                self.errors = (self.errors + content)[-_MAX_READ:]
 
     def _code_in(self, content: bytes) -> int:
         status = from_json(content)

@@ -18,7 +18,7 @@ from gpuyard_provider.util.lru import keep_recent
 
 T = TypeVar("T", bound=BaseModel)
 
-_MOST_KEPT = 64
+_MAX_KEPT = 64
 
 
 class _Platform(BaseModel):
@@ -68,7 +68,7 @@ class RegistryImages:
 
     def pull(self, image: Image, login: Login | None = None) -> Iterator[int]:
         build = self.build(image, login, None)
-        keep_recent(self._described, image, build.facts, _MOST_KEPT)
+        keep_recent(self._described, image, build.facts, _MAX_KEPT)
         yield build.size
 
     def describe(self, image: Image) -> ImageFacts | None:
@@ -111,7 +111,7 @@ class RegistryImages:
             return known
         document = model.model_validate(repository.document(kind, digest))
         if ":" in digest:  # Only then has it been checked against its name.
-            keep_recent(self._documents, (kind, digest), document, _MOST_KEPT)
+            keep_recent(self._documents, (kind, digest), document, _MAX_KEPT)
         return document
 
     @contextmanager

@@ -110,9 +110,9 @@ class Group:
         return min(failed, key=lambda one: (not one.out_of_memory, one.code in _KILLED), default=pods[0].exit)
 
     def stop(self, grace: int) -> None:
-        for name, patience in (("term", grace), ("kill", _KILL_SECONDS)):
+        for name, timeout in (("term", grace), ("kill", _KILL_SECONDS)):
             self.signal(self._running(), name)
-            if _waited_for(lambda: not self._running(), patience):
+            if _waited_for(lambda: not self._running(), timeout):
                 return
         self.remove()  # The job has got the better of its first process.
 
