@@ -5,8 +5,6 @@ from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from eth_account.signers.local import LocalAccount
-
 from gpuyard._io.gateway_probe import Prober
 from gpuyard._io.history import History
 from gpuyard._io.input_cache import Stash
@@ -19,6 +17,7 @@ from gpuyard_protocol.chain.funds import Funds
 from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.chain.tx.sender import Sender
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.spec import Spec, decode_spec
 from gpuyard_protocol.model.types import Order, Task
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Session:
-    def __init__(self, config: Config, load_key: Callable[[], LocalAccount]) -> None:
+    def __init__(self, config: Config, load_key: Callable[[], Account]) -> None:
         self.config = config
         self._load_key = load_key
         rpc, scheduler = config.need_rpc(), config.need_scheduler()
@@ -49,7 +48,7 @@ class Session:
         self._specs: dict[tuple[int, str], Spec] = {}
 
     @cached_property
-    def account(self) -> LocalAccount:
+    def account(self) -> Account:
         return self._load_key()
 
     @cached_property

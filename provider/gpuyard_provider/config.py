@@ -7,10 +7,10 @@ from ipaddress import IPv4Address, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from eth_account.signers.local import LocalAccount
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.config import Address, RpcUrl, Url, config_folder, parse_url
 from gpuyard_protocol.local.files import read_text, read_toml
 from gpuyard_protocol.local.keys import read_keystore
@@ -209,7 +209,7 @@ class ProviderFiles:
             raise InputError(f"There is no provider config at {self.config}. Run `gpuyard provider init`.")
         return read_toml(self.config, ProviderConfig)
 
-    def read_key(self) -> LocalAccount:
+    def read_key(self) -> Account:
         """Never GPUYARD_PRIVATE_KEY: a shell set up for a client must not change who the provider is."""
         if self.password.exists():
             return read_keystore(self.keystore, read_text(self.password).rstrip("\n"))

@@ -10,9 +10,8 @@ from gpuyard_cli.support.options import Json, Where, Yes, in_market
 from gpuyard_cli.support.terminal import Money, confirm, report, tell
 
 if TYPE_CHECKING:
-    from eth_account.signers.local import LocalAccount
-
     from gpuyard._session import Session
+    from gpuyard_protocol.local.account import Account
 
 
 def new(as_json: Json = False) -> None:
@@ -109,7 +108,7 @@ def _holdings(session: "Session") -> dict[str, object]:
     }
 
 
-def _store(account: "LocalAccount", as_json: bool) -> None:
+def _store(account: "Account", as_json: bool) -> None:
     from gpuyard_cli.support.connection import choose_password
     from gpuyard_protocol.local.keys import (
         key_from_environment,

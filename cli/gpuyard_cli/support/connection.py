@@ -8,11 +8,10 @@ from contextlib import closing
 from functools import cache
 from typing import TYPE_CHECKING
 
-from eth_account.signers.local import LocalAccount
-
 from gpuyard._session import Session
 from gpuyard_cli.support.options import Where
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.keys import keystore_path, load_key
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def screen() -> "Screen":
     return made
 
 
-def unlock_key() -> LocalAccount:
+def unlock_key() -> Account:
     return load_key(_ask_password if sys.stdin.isatty() else None)
 
 

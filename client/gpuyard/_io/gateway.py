@@ -9,13 +9,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
-from eth_account.signers.local import LocalAccount
 from pydantic import ValidationError
 
 from gpuyard._io.channel import DownError, Kind, NothingThereError, check_room
 from gpuyard._progress import Advance, Progress
 from gpuyard._session import Session
 from gpuyard_protocol.errors import GatewayError, InputError
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.config import parse_url
 from gpuyard_protocol.model.types import MarketId, Profile, Task
 from gpuyard_protocol.wire.gateway import (
@@ -51,7 +51,7 @@ class Gateway:
     """For one task."""
 
     def __init__(
-        self, profile: Profile, market: MarketId, account: LocalAccount, task: int, timeout: float = _TIMEOUT
+        self, profile: Profile, market: MarketId, account: Account, task: int, timeout: float = _TIMEOUT
     ) -> None:
         self._url = profile.gateway_url.rstrip("/")
         self._market = market

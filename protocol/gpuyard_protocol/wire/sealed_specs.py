@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from eth_account.signers.local import LocalAccount
 from pydantic import Field, PositiveInt, ValidationError
 
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.model.images import Login
 from gpuyard_protocol.model.spec import PRIVATE_FIELDS, VERSION, Environment, Spec
 from gpuyard_protocol.model.types import MarketId
@@ -57,7 +57,7 @@ def seal_spec(spec: Spec, content: Sealed, readers: Sequence[str], binding: Bind
     return shown.model_copy(update={"sealed": sealed})
 
 
-def open_spec(spec: Spec, account: LocalAccount, binding: Binding) -> tuple[Spec, Sealed]:
+def open_spec(spec: Spec, account: Account, binding: Binding) -> tuple[Spec, Sealed]:
     """The spec with its private fields in place, and the rest of what is sealed."""
     if spec.sealed is None:
         return spec, Sealed()

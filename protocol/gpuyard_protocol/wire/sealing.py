@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from eth_account.signers.local import LocalAccount
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.account import Account
 
 _VERSION = 2
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
@@ -38,7 +38,7 @@ class NotAReaderError(SealError):
     """The sealed part may be sound, but it is not for this key."""
 
 
-def encryption_key(account: LocalAccount) -> str:
+def encryption_key(account: Account) -> str:
     """The public half, as a profile has it. It comes from the account's key, so there is no other to lose."""
     return _marked(_private_key(account).public_key().public_bytes_raw(), True).hex()
 
@@ -62,7 +62,7 @@ def seal(content: bytes, readers: Sequence[str], bound_to: bytes) -> str:
     return base64.b64encode(head + ChaCha20Poly1305(key).encrypt(_NONCE, content, head + bound_to)).decode()
 
 
-def unseal(text: str, account: LocalAccount, bound_to: bytes) -> bytes:
+def unseal(text: str, account: Account, bound_to: bytes) -> bytes:
     with suppress(ValueError, LookupError):
         envelope = base64.b64decode(text, validate=True)
         start, size = _LAYOUTS[envelope[0]]
@@ -104,7 +104,7 @@ def _public_key(key: str) -> X25519PublicKey:
     return X25519PublicKey.from_public_bytes(_marked(bytes.fromhex(key), False))
 
 
-def _private_key(account: LocalAccount) -> X25519PrivateKey:
+def _private_key(account: Account) -> X25519PrivateKey:
     return X25519PrivateKey.from_private_bytes(_derive(bytes(account.key), b"gpuyard encryption key v1"))
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from eth_account.signers.local import LocalAccount
 from pydantic import ValidationError
 
 from gpuyard_protocol.errors import Error, InputError
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.config import Config, state_folder
 from gpuyard_protocol.local.files import write_private, write_toml
 from gpuyard_protocol.local.keys import new_key, write_keystore
@@ -37,7 +37,7 @@ def initialise(
     config_path: Path | None,
     market: Config,
     *,
-    account: LocalAccount | None = None,
+    account: Account | None = None,
     password: str | None = None,
     listen: str | None = None,
     gateway_url: str | None = None,
@@ -119,7 +119,7 @@ def _safest_useful_network(config: ProviderConfig, state: Path) -> str:
     return "internet"
 
 
-def _store_key(files: ProviderFiles, account: LocalAccount, password: str | None) -> None:
+def _store_key(files: ProviderFiles, account: Account, password: str | None) -> None:
     """A daemon must start with nobody there to type, so its password is in the environment or in a file."""
     if password:
         write_keystore(files.keystore, account, password)

@@ -1,8 +1,8 @@
 """Carries signed reports and pings to stats services."""
 
 import httpx
-from eth_account.signers.local import LocalAccount
 
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.proxies import http_client
 from gpuyard_protocol.model.types import MarketId
 from gpuyard_protocol.wire.reports import SIGNATURE_HEADER
@@ -10,7 +10,7 @@ from gpuyard_protocol.wire.signing import Purpose, sign_body
 
 
 class Courier:
-    def __init__(self, account: LocalAccount, market: MarketId, timeout: float) -> None:
+    def __init__(self, account: Account, market: MarketId, timeout: float) -> None:
         self._account = account
         self._market = market
         self._http = http_client(timeout=timeout)

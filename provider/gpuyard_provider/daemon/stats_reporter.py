@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 
 import httpx
-from eth_account.signers.local import LocalAccount
 from pydantic import ValidationError
 
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.config import redact_url
 from gpuyard_protocol.model.types import MarketId
 from gpuyard_protocol.model.validation import first_problem
@@ -24,9 +24,7 @@ _MAX_TRIES = 1000  # About a week of a service that answers but never indexes th
 
 
 class Reporter:
-    def __init__(
-        self, services: Sequence[str], journal: Journal, account: LocalAccount, market: MarketId
-    ) -> None:
+    def __init__(self, services: Sequence[str], journal: Journal, account: Account, market: MarketId) -> None:
         self._services = services
         self._journal = journal
         self._courier = Courier(account, market, timeout=10)

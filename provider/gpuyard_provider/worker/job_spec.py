@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from eth_account.signers.local import LocalAccount
-
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.model.spec import NewerSpecError, Spec, decode_spec
 from gpuyard_protocol.model.types import MarketId, Reason
 from gpuyard_protocol.wire.sealed_specs import Binding, Sealed, open_spec
@@ -19,7 +18,7 @@ class Brief:
     sealed: Sealed
 
 
-def read_brief(encoded: bytes, run: Run, market: MarketId, account: LocalAccount) -> Brief:
+def read_brief(encoded: bytes, run: Run, market: MarketId, account: Account) -> Brief:
     try:
         binding = Binding(market, run.client, run.data_image, run.train_image)
         return Brief(encoded, *open_spec(decode_spec(encoded), account, binding))

@@ -10,7 +10,7 @@ class ChainClock:
     """
 
     def __init__(self, timeout: float = 0) -> None:
-        """For `patience` seconds it waits for that block, and goes by the first one alone."""
+        """For `timeout` seconds it waits for that block, and goes by the first one alone."""
         self.skew: float | None = None  # How far this machine's clock was ahead when the last block arrived.
         self._newest: Block | None = None
         self._offset = float("-inf")

@@ -4,13 +4,12 @@ import re
 import time
 from typing import Any
 
-from eth_account.signers.local import LocalAccount
-
 from gpuyard_protocol.chain.rpc.client import NodeError
 from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.chain.tx.fees import FeeMarket
 from gpuyard_protocol.chain.tx.intents import Intents
 from gpuyard_protocol.chain.tx.journal import Signed, Step, TransactionJournal
+from gpuyard_protocol.local.account import Account
 
 NONCE_IN_USE = re.compile(r"nonce (is )?too low|already (known|imported)|known transaction|replacement", re.I)
 
@@ -22,7 +21,7 @@ class Outbox:
     def __init__(
         self,
         node: Node,
-        account: LocalAccount,
+        account: Account,
         journal: TransactionJournal,
         intents: Intents,
         fees: FeeMarket,

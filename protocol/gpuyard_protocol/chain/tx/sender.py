@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from eth_account.signers.local import LocalAccount
 from eth_utils.address import to_checksum_address
 
 from gpuyard_protocol.chain.abi.mappers import to_logs
@@ -29,6 +28,7 @@ from gpuyard_protocol.errors import (
     RpcUnavailableError,
     WaitTimeoutError,
 )
+from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.config import state_folder
 from gpuyard_protocol.model.events import Event
 
@@ -67,7 +67,7 @@ class Sender:
     """Threads and processes can share a key, as long as they share the state folder."""
 
     def __init__(
-        self, node: Node, account: LocalAccount, state: Path | None = None, max_gas_price: int | None = None
+        self, node: Node, account: Account, state: Path | None = None, max_gas_price: int | None = None
     ) -> None:
         self.account = account
         self.address: str = account.address

@@ -1,0 +1,3 @@
+from eth_account.signers.local import LocalAccount as Account
+
+__all__ = ["Account"]
