@@ -1,6 +1,5 @@
 """Reading the TOML files that people edit, and writing any file so that a crash never leaves half of it."""
 
-import codecs
 import os
 import re
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import tomli_w
+import webencodings
 from pydantic import ValidationError
 
 from gpuyard_protocol.errors import InputError
@@ -37,11 +37,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > LARGEST_FILE:
         raise InputError(f"{path} is larger than the limit of 1 MB.")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
+        text: str = webencodings.decode(content, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -1,5 +1,6 @@
 """The proxy that the environment names, for HTTP and for WebSockets."""
 
+import ssl
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -30,6 +31,12 @@ def http_client(**options: Any) -> httpx.Client:
         return _Client(**options)
     except (ValueError, httpx.InvalidURL):  # Its text would show the proxy's user.
         raise InputError(_NOT_VALID) from None
+
+
+def http_client_for(url: str, **options: Any) -> httpx.Client:
+    """For that URL's server alone. Loading the CAs takes 30 ms, so one for plain HTTP trusts nobody."""
+    is_plain = urlsplit(url).scheme == "http"
+    return http_client(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else True, **options)
 
 
 def proxy_for(url: str) -> str | None:

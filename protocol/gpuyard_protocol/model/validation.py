@@ -17,7 +17,7 @@ _MARKERS = ("[key]", "[list]", "[text]")  # Parts of a finding's place that the 
 class Document(BaseModel):
     """A stored or transmitted format. An unknown key is an error, so that a typo is never ignored."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 def checked_by(parse: Callable[[T], U]) -> Callable[[T], U]:

@@ -105,7 +105,7 @@ def _public_key(key: str) -> X25519PublicKey:
 
 
 def _private_key(account: Account) -> X25519PrivateKey:
-    return X25519PrivateKey.from_private_bytes(_derive(bytes(account.key), b"gpuyard encryption key v1"))
+    return X25519PrivateKey.from_private_bytes(_derive(account.key, b"gpuyard encryption key v1"))
 
 
 def _derive(secret: bytes, purpose: bytes) -> bytes:

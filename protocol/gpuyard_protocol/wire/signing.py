@@ -5,10 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from eth_account import Account
-from eth_account.messages import SignableMessage, encode_defunct
-from eth_account.signers.local import LocalAccount
-
+from gpuyard_protocol.local.account import Account, message_signer
 from gpuyard_protocol.model.types import MarketId
 
 LONGEST_VALIDITY = 15 * 60
@@ -22,7 +19,7 @@ class GatewayRequest:
     task: int
     path: str
 
-    def authorization(self, account: LocalAccount, expires: int) -> str:
+    def authorization(self, account: Account, expires: int) -> str:
         """The value of the Authorization header."""
         return f"Gpuyard {expires}.{_sign(account, self._message(expires))}"
 
@@ -33,11 +30,11 @@ class GatewayRequest:
             return None
         return _recover(self._message(int(match[1])), match[2])
 
-    def _message(self, expires: int) -> SignableMessage:
+    def _message(self, expires: int) -> str:
         return _message("gateway request", self.market, task=self.task, path=self.path, expires=expires)
 
 
-def sign_body(account: LocalAccount, market: MarketId, purpose: Purpose, body: bytes) -> str:
+def sign_body(account: Account, market: MarketId, purpose: Purpose, body: bytes) -> str:
     return _sign(account, _body_message(market, purpose, body))
 
 
@@ -46,25 +43,20 @@ def body_signer(market: MarketId, purpose: Purpose, body: bytes, signature: str)
     return _recover(_body_message(market, purpose, body), signature)
 
 
-def _body_message(market: MarketId, purpose: Purpose, body: bytes) -> SignableMessage:
+def _body_message(market: MarketId, purpose: Purpose, body: bytes) -> str:
     return _message(purpose, market, sha256=hashlib.sha256(body).hexdigest())
 
 
-def _message(purpose: str, market: MarketId, **fields: object) -> SignableMessage:
+def _message(purpose: str, market: MarketId, **fields: object) -> str:
     lines = {"chain": market.chain_id, "scheduler": market.scheduler.lower(), **fields}
-    text = "\n".join([f"gpuyard {purpose} v1", *(f"{name}: {value}" for name, value in lines.items())])
-    return encode_defunct(text=text)
+    return "\n".join([f"gpuyard {purpose} v1", *(f"{name}: {value}" for name, value in lines.items())])
 
 
-def _sign(account: LocalAccount, message: SignableMessage) -> str:
-    return account.sign_message(message).signature.to_0x_hex()
+def _sign(account: Account, message: str) -> str:
+    return "0x" + account.sign_message(message).hex()
 
 
-def _recover(message: SignableMessage, signature: str) -> str | None:
+def _recover(message: str, signature: str) -> str | None:
     if not re.fullmatch(r"0x[0-9a-fA-F]{130}", signature):
         return None
-    try:
-        signer: str = Account.recover_message(message, signature=bytes.fromhex(signature[2:]))
-    except Exception:  # The key libraries share no base class for a bad signature.
-        return None
-    return signer
+    return message_signer(message, bytes.fromhex(signature[2:]))

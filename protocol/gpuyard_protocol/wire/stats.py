@@ -11,7 +11,7 @@ Factor = Annotated[float, Field(ge=0, le=100)]
 
 
 class Answer(BaseModel):
-    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True)
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True, defer_build=True)
 
 
 class FrameworkRow(Answer):

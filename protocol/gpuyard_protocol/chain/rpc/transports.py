@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from gpuyard_protocol.errors import RpcUnavailableError
 from gpuyard_protocol.local.config import redact_url
-from gpuyard_protocol.local.proxies import http_client, proxy_for
+from gpuyard_protocol.local.proxies import http_client_for, proxy_for
 
 if TYPE_CHECKING:
     from websockets.sync.client import ClientConnection
@@ -35,7 +35,7 @@ class HttpTransport:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._http = http_client(timeout=httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS))
+        self._http = http_client_for(url, timeout=httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS))
 
     def exchange(self, method: str, params: Sequence[Any]) -> tuple[int, Any]:
         """The HTTP status, and the answer if it is JSON."""
@@ -140,7 +140,7 @@ def _request(number: int, method: str, params: Sequence[Any]) -> dict[str, Any]:
 
 def _parse(content: str | bytes) -> Any:
     try:
-        # eth_account raises the recursion limit so far that deep nesting crashes the json module.
+        # py_ecc raises the recursion limit so far that deep nesting crashes the json module.
         return from_json(content)
     except ValueError:
         return None

@@ -4,6 +4,8 @@ import re
 import time
 from typing import Any
 
+from eth_hash.auto import keccak
+
 from gpuyard_protocol.chain.rpc.client import NodeError
 from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.chain.tx.fees import FeeMarket
@@ -48,8 +50,8 @@ class Outbox:
         step: Step | None = None,
     ) -> Signed:
         signed = self._account.sign_transaction(fields)
-        own_hash = signed.hash.to_0x_hex()
-        entry = Signed(own_hash, family or own_hash, fields, bytes(signed.raw_transaction), time.time())
+        own_hash = "0x" + keccak(signed).hex()
+        entry = Signed(own_hash, family or own_hash, fields, signed, time.time())
         self._journal.record(entry, watched=watched, step=step)
         return entry
 

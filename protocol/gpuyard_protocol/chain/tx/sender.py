@@ -70,13 +70,13 @@ class Sender:
         self, node: Node, account: Account, state: Path | None = None, max_gas_price: int | None = None
     ) -> None:
         self.account = account
-        self.address: str = account.address
+        self.address = account.address
         self._node = node
         self._rpc = node.rpc
         path = (state or state_folder()) / "transactions" / f"{node.chain_name}-{self.address}.sqlite"
         self._journal = TransactionJournal(path)
         self._fees = FeeMarket(node, max_gas_price)
-        self._intents = Intents(self._journal, path.parent, bytes(account.key))
+        self._intents = Intents(self._journal, path.parent, account.key)
         self._outbox = Outbox(node, account, self._journal, self._intents, self._fees)
         if state:
             node.share_receipts_in(state)
