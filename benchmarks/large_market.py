@@ -58,16 +58,21 @@ def fill(devnet: Devnet, processes: Processes) -> None:
         each, image = CLUSTERS // PROVIDERS, devnet.images["shell"]
         for number in range(PROVIDERS):
             with closing(Sender(node, funded_account(node))) as sender:
-                shapes = [_CLASSES[(number + one) % len(_CLASSES)] for one in range(each)]
+                shapes = [_CLASSES[(number + offset) % len(_CLASSES)] for offset in range(each)]
                 Funds(reader, sender).top_up(reader.rules.stake * each)
                 for half in (shapes[::2], shapes[1::2]):
                     sender.transact(
                         calls.batch(
-                            [calls.list_cluster(one, 1000 + number, 86400, open_now=True) for one in half]
+                            [
+                                calls.list_cluster(gpu_class, 1000 + number, 86400, open_now=True)
+                                for gpu_class in half
+                            ]
                         )
                     )
                 terms = Terms(max_price=1, time_limit=2 * 86400)
-                orders = [Order("", image, _CLASSES[one % len(_CLASSES)], terms) for one in range(_BATCH)]
+                orders = [
+                    Order("", image, _CLASSES[offset % len(_CLASSES)], terms) for offset in range(_BATCH)
+                ]
                 Funds(reader, sender).top_up(terms.escrow * TASKS // PROVIDERS)
                 for _ in range(TASKS // PROVIDERS // _BATCH):
                     sender.transact(calls.submit(orders))

@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, quantiles
 
-from gpuyard._io.stats_client import Advice
+from gpuyard._placement.advice import Advice
 from gpuyard._placement.ranking import rank
-from gpuyard._request.request import check_request
+from gpuyard._request.parsing import parse_request
 from gpuyard_protocol.model.gpus import gpu_name
 from gpuyard_protocol.model.types import Cluster, ClusterMode, Rules
 from gpuyard_protocol.model.units import Currency
@@ -34,8 +34,8 @@ _ROWS = {
 _FRAMEWORKS = {
     name: sum(row["modelCount"] for (_, own), row in _ROWS.items() if own == name) for _, name in _ROWS
 }
-_NEEDS = {
-    name: check_request({"image": "x", "gpu": "any", "framework": name}, Rules(), Currency())
+_REQUESTS = {
+    name: parse_request({"image": "x", "gpu": "any", "framework": name}, Rules(), Currency())
     for name in _FRAMEWORKS
 }
 
@@ -70,14 +70,13 @@ class Market:
         self._advice, self._advised_at = Advice(), -1.0
 
     def submit(self, framework: str, policy: "Policy") -> None:
-        fitting = [one for one in self.clusters if (self.gpus[one.index], framework) in _ROWS]
+        fitting = [cluster for cluster in self.clusters if (self.gpus[cluster.index], framework) in _ROWS]
         chosen = policy(self, framework, fitting)
         self.queues[self.gpus[chosen.index]].append((self.now, framework))
         # As the contract does, if the preferred cluster is busy.
-        for one in [one for one in (chosen, *fitting) if one.available and one.gpu_class == chosen.gpu_class][
-            :1
-        ]:
-            self._start_next(one.index)
+        alike = (cluster for cluster in (chosen, *fitting) if cluster.gpu_class == chosen.gpu_class)
+        if free := next((cluster for cluster in alike if cluster.available), None):
+            self._start_next(free.index)
 
     def pass_time(self, until: float) -> None:
         while self._running and self._running[0][0] <= until:
@@ -127,7 +126,7 @@ Policy = Callable[[Market, str, Sequence[Cluster]], Cluster]
 
 
 def ours(market: Market, framework: str, clusters: Sequence[Cluster]) -> Cluster:
-    return rank(_NEEDS[framework], clusters, market.advice(), Currency())[0].cluster
+    return rank(_REQUESTS[framework], clusters, market.advice(), Currency())[0].cluster
 
 
 def first_fit(market: Market, _: str, clusters: Sequence[Cluster]) -> Cluster:
@@ -162,10 +161,13 @@ def main() -> None:
             for policy in (ours, first_fit, cheapest_first)
         }
         failed = {
-            policy: fmean(one.failed_per_finished for one in found) for policy, found in results.items()
+            policy: fmean(result.failed_per_finished for result in found) for policy, found in results.items()
         }
         for policy, found in results.items():
-            mean, long = fmean(one.mean_wait for one in found), fmean(one.long_wait for one in found)
+            mean, long = (
+                fmean(result.mean_wait for result in found),
+                fmean(result.long_wait for result in found),
+            )
             ratios = f"{failed[policy]:15.2f}  {failed[ours] / failed[policy]:9.2f}"
             print(f"{load:4.0%}  {policy.__name__:14}  {ratios}  {mean:5.1f} min {long:5.0f} min")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from gpuyard_cli.main import app
+from gpuyard_cli.main import build_app
 
 PAGE = Path(__file__).parents[1] / "docs/cli.md"
 _SHARED = ("--rpc", "--scheduler", "--stats", "--config", "--yes", "--json")
@@ -24,11 +24,11 @@ def sections(command: Any, name: str) -> Iterator[str]:
     if hasattr(command, "commands"):
         return
     context = typer.Context(command)
-    options = [one for one in command.params if one.param_type_name == "option"]
-    shared = [f"[{flag}]" for flag in _SHARED if any(flag in one.opts for one in options)]
+    options = [option for option in command.params if option.param_type_name == "option"]
+    shared = [f"[{flag}]" for flag in _SHARED if any(flag in option.opts for option in options)]
     usage = [word.strip("{}") for word in command.collect_usage_pieces(context) if word != "[OPTIONS]"]
     yield f"\n## {name}\n\n`{' '.join([name, *shared, *usage])}`\n\n{command.help}\n"
-    if own := [one.get_help_record(context) for one in options if not set(one.opts) & set(_SHARED)]:
+    if own := [option.get_help_record(context) for option in options if not set(option.opts) & set(_SHARED)]:
         yield "\n| Flag | |\n|---|---|\n"
         yield from (f"| `{_cell(flag)}` | {_cell(about)} |\n" for flag, about in filter(None, own))
 
@@ -38,7 +38,7 @@ def _cell(text: str) -> str:
 
 
 if __name__ == "__main__":
-    page = _HEAD + "".join(sections(typer.main.get_command(app), "gpuyard"))
+    page = _HEAD + "".join(sections(typer.main.get_command(build_app()), "gpuyard"))
     if sys.argv[1:] != ["--check"]:
         PAGE.write_text(page)
     elif PAGE.read_text() != page:

@@ -1,3 +1,5 @@
+"""`python -m gpuyard_cli`, as service units start it."""
+
 from gpuyard_cli.main import main
 
 main()

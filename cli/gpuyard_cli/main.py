@@ -2,63 +2,36 @@
 
 import os
 import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from gpuyard_cli.commands import devnet, provider, stats, wallet
-from gpuyard_cli.commands.cancel import cancel
-from gpuyard_cli.commands.compare import compare
-from gpuyard_cli.commands.demo import demo
-from gpuyard_cli.commands.deploy import deploy
-from gpuyard_cli.commands.explain import explain
-from gpuyard_cli.commands.extend import extend
-from gpuyard_cli.commands.fetch import fetch
-from gpuyard_cli.commands.invite import invite
-from gpuyard_cli.commands.jobs import jobs
-from gpuyard_cli.commands.join import join
-from gpuyard_cli.commands.logs import logs
-from gpuyard_cli.commands.offers import offers
-from gpuyard_cli.commands.revoke import revoke
-from gpuyard_cli.commands.run import TakesCommand, run
-from gpuyard_cli.commands.status import status
-from gpuyard_cli.commands.sweep import sweep
-from gpuyard_cli.commands.verify import verify
-from gpuyard_cli.commands.wait import wait
 from gpuyard_cli.support.groups import Command, group
 from gpuyard_cli.support.terminal import show, tell
 from gpuyard_protocol.errors import Error, InputError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
+# Each is a module in `commands`, with a function of its own name or else a group named `app`.
+COMMANDS = (
+    *("demo", "run", "sweep", "status", "wait", "logs", "fetch", "compare", "cancel", "extend", "explain"),
+    *("jobs", "offers", "deploy", "verify", "join", "invite", "revoke"),
+    *("wallet", "provider", "stats", "devnet"),
+)
 
-class _RunCommand(TakesCommand, Command):
-    pass
 
-
-app = group("Rent GPUs by the second for container jobs.", demo, completes=True)
-app.command(cls=_RunCommand)(run)
-for command in (
-    sweep,
-    status,
-    wait,
-    logs,
-    fetch,
-    compare,
-    cancel,
-    extend,
-    explain,
-    jobs,
-    offers,
-    deploy,
-    verify,
-    join,
-    invite,
-    revoke,
-):
-    app.command(cls=Command)(command)
-for name, module in (("wallet", wallet), ("provider", provider), ("stats", stats), ("devnet", devnet)):
-    app.add_typer(module.app, name=name)
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = group("Rent GPUs by the second for container jobs.", completes=True)
+    app.callback()(_options)
+    for name in names:
+        module = import_module(f"gpuyard_cli.commands.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(cls=getattr(module, "COMMAND_CLASS", Command))(getattr(module, name))
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -69,7 +42,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
@@ -84,6 +56,8 @@ def main() -> None:
 
 def execute(arguments: list[str]) -> int:
     try:
+        # Only the help and a mistyped name need all commands.
+        app = build_app([name for name in arguments[:1] if name in COMMANDS] or COMMANDS)
         return int(app(arguments, prog_name="gpuyard", standalone_mode=False) or 0)
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)

@@ -8,43 +8,147 @@ with gpuyard.connect() as market:
     job.fetch("out/")
 """
 
-from gpuyard._io.offers import Offer
-from gpuyard._job import Job
-from gpuyard._market import Market, connect
-from gpuyard._request.job_file import read_job_file
-from gpuyard._request.request import JobRequest
-from gpuyard._track.outcome import Outcome
-from gpuyard._track.replicas import Comparison
-from gpuyard_protocol.errors import (
-    ChainError,
-    Error,
-    GatewayError,
-    InputError,
-    InsufficientFundsError,
-    NotFoundError,
-    ResultError,
-    RevertError,
-    RpcUnavailableError,
-    WaitTimeoutError,
-)
+import importlib
+import typing
+
+if typing.TYPE_CHECKING:
+    from gpuyard._io.offers import Offer
+    from gpuyard._io.stats_client import read_stats
+    from gpuyard._job import Job
+    from gpuyard._market import Market, connect
+    from gpuyard._placement.ranked_cluster import RankedCluster
+    from gpuyard._progress import Progress
+    from gpuyard._request.flags import JobFlag, apply_flags, job_flags
+    from gpuyard._request.job_file import JobFile, read_job_file
+    from gpuyard._request.model import JobRequest
+    from gpuyard._request.schema import job_schema
+    from gpuyard._submit.explain import Explanation
+    from gpuyard._submit.file_list import FileList, LeftOutFile, SentFile
+    from gpuyard._submit.quote import Quote
+    from gpuyard._sweep.jobs import SweepRow
+    from gpuyard._sweep.sweep import Sweep
+    from gpuyard._track.destinations import check_destination
+    from gpuyard._track.details import JobDetails
+    from gpuyard._track.job_list import JobSummary
+    from gpuyard._track.outcome import Outcome
+    from gpuyard._track.replicas import Comparison
+    from gpuyard._track.results import Download, NothingToFetchError
+    from gpuyard._track.retention import Retention
+    from gpuyard._wallet import Escrow, Holdings, Keystore, Wallet, create_keystore
+    from gpuyard_protocol.errors import (
+        ChainError,
+        Error,
+        GatewayError,
+        InputError,
+        InsufficientFundsError,
+        NotFoundError,
+        ResultError,
+        RevertError,
+        RpcUnavailableError,
+        WaitTimeoutError,
+    )
+    from gpuyard_protocol.model.types import Terms
+    from gpuyard_protocol.model.units import Currency
 
 __all__ = [
     "ChainError",
     "Comparison",
+    "Currency",
+    "Download",
     "Error",
+    "Escrow",
+    "Explanation",
+    "FileList",
     "GatewayError",
+    "Holdings",
     "InputError",
     "InsufficientFundsError",
     "Job",
+    "JobDetails",
+    "JobFile",
+    "JobFlag",
     "JobRequest",
+    "JobSummary",
+    "Keystore",
+    "LeftOutFile",
     "Market",
     "NotFoundError",
+    "NothingToFetchError",
     "Offer",
     "Outcome",
+    "Progress",
+    "Quote",
+    "RankedCluster",
     "ResultError",
+    "Retention",
     "RevertError",
     "RpcUnavailableError",
+    "SentFile",
+    "Sweep",
+    "SweepRow",
+    "Terms",
     "WaitTimeoutError",
+    "Wallet",
+    "apply_flags",
+    "check_destination",
     "connect",
+    "create_keystore",
+    "job_flags",
+    "job_schema",
     "read_job_file",
+    "read_stats",
 ]
+
+# Each name is imported on first use, so that a program loads only what it needs.
+_MODULES = {
+    "gpuyard._io.offers": ("Offer",),
+    "gpuyard._io.stats_client": ("read_stats",),
+    "gpuyard._job": ("Job",),
+    "gpuyard._market": ("Market", "connect"),
+    "gpuyard._placement.ranked_cluster": ("RankedCluster",),
+    "gpuyard._progress": ("Progress",),
+    "gpuyard._request.flags": ("JobFlag", "apply_flags", "job_flags"),
+    "gpuyard._request.job_file": ("JobFile", "read_job_file"),
+    "gpuyard._request.model": ("JobRequest",),
+    "gpuyard._request.schema": ("job_schema",),
+    "gpuyard._submit.explain": ("Explanation",),
+    "gpuyard._submit.file_list": ("FileList", "LeftOutFile", "SentFile"),
+    "gpuyard._submit.quote": ("Quote",),
+    "gpuyard._sweep.jobs": ("SweepRow",),
+    "gpuyard._sweep.sweep": ("Sweep",),
+    "gpuyard._track.destinations": ("check_destination",),
+    "gpuyard._track.details": ("JobDetails",),
+    "gpuyard._track.job_list": ("JobSummary",),
+    "gpuyard._track.outcome": ("Outcome",),
+    "gpuyard._track.replicas": ("Comparison",),
+    "gpuyard._track.results": ("Download", "NothingToFetchError"),
+    "gpuyard._track.retention": ("Retention",),
+    "gpuyard._wallet": ("Escrow", "Holdings", "Keystore", "Wallet", "create_keystore"),
+    "gpuyard_protocol.errors": (
+        "ChainError",
+        "Error",
+        "GatewayError",
+        "InputError",
+        "InsufficientFundsError",
+        "NotFoundError",
+        "ResultError",
+        "RevertError",
+        "RpcUnavailableError",
+        "WaitTimeoutError",
+    ),
+    "gpuyard_protocol.model.types": ("Terms",),
+    "gpuyard_protocol.model.units": ("Currency",),
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not typing.TYPE_CHECKING:  # Or else a type checker would take any mistyped name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(module), name)
+        raise AttributeError(f"module 'gpuyard' has no attribute {name!r}")

@@ -1,17 +1,26 @@
+"""One job: following it, controlling it, and fetching what it leaves."""
+
 import logging
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gpuyard._progress import Progress
 from gpuyard._session import Session
-from gpuyard._track.expiry import Enforcer
+from gpuyard._track.channels import channels_of, check_client
+from gpuyard._track.details import JobDetails, details_of
+from gpuyard._track.expiry import DeadlineWatcher
 from gpuyard._track.job_log import JobLog
 from gpuyard._track.outcome import Outcome, outcome_of
-from gpuyard._track.replicas import Comparison, compare
-from gpuyard._track.results import Fetched, fetch_checkpoint, fetch_result
+from gpuyard._track.retention import Retention, retention_of
 from gpuyard._track.retry import Outage
+from gpuyard._track.specs import SpecReader
+from gpuyard._track.task_log import lines_of
+from gpuyard._track.uploader import Uploader
 from gpuyard_protocol.errors import (
     InputError,
     ResultError,
@@ -20,10 +29,15 @@ from gpuyard_protocol.errors import (
     WaitTimeoutError,
 )
 from gpuyard_protocol.model.events import TaskEnded
-from gpuyard_protocol.model.types import Task
+from gpuyard_protocol.model.spec import Spec
+from gpuyard_protocol.model.types import Task, Terms
 from gpuyard_protocol.model.units import parse_duration
-from gpuyard_protocol.wire.archive import EMPTY_DIGEST
-from gpuyard_protocol.wire.bucket import URL_SECONDS
+
+# Imported where they are used, so that asking for a job's status loads none of them.
+if TYPE_CHECKING:
+    from gpuyard._submit.explain import Explanation
+    from gpuyard._track.replicas import Comparison
+    from gpuyard._track.results import Download
 
 log = logging.getLogger("gpuyard")
 
@@ -34,10 +48,15 @@ _OUTAGE_SECONDS = 300
 class Job:
     """A job on a market. It runs whether or not this object exists. `Market` makes these."""
 
-    def __init__(self, session: Session, job_id: int) -> None:
+    def __init__(
+        self, session: Session, specs: SpecReader, uploader: Uploader, progress: Progress, job_id: int
+    ) -> None:
         self._session = session
+        self._specs = specs
+        self._uploader = uploader
+        self._progress = progress
+        self._channels_of = partial(channels_of, session, specs)
         self._endings: dict[Task, TaskEnded] = {}
-        self._log = JobLog(session, job_id, partial(self._poll, None))
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -47,9 +66,37 @@ class Job:
         """Where the job stands now."""
         return self._outcome(self._session.reader.attempts(self.id))
 
+    def details(self) -> JobDetails:
+        """What the job runs."""
+        task, spec = self._session.reader.task(self.id), Spec()
+        with suppress(RpcUnavailableError):  # A node that keeps no old logs still knows the status.
+            spec = self._specs.of(task)
+        return details_of(spec)
+
+    def terms(self) -> Terms:
+        """The highest price per second and the limits of its newest attempt."""
+        return self._session.reader.attempts(self.id)[-1].terms
+
+    def attempts(self) -> int:
+        """How many attempts it has had. Unlike `status`, this needs no old logs from the node."""
+        return len(self._session.reader.attempts(self.id))
+
+    def explain(self) -> "Explanation":
+        """Why the job waits, and what would get it matched."""
+        from gpuyard._submit.explain import explain
+
+        return explain(self._session, self._specs, self.id)
+
+    def command_may_be_ignored(self) -> bool:
+        """Whether the job asks for more than its images, and its provider may know only the core ABI."""
+        task = self._session.reader.attempts(self.id)[-1]
+        if task.provider is None or not self._specs.of(task).changes_what_runs:
+            return False
+        return not self._session.reader.profile(task.provider)
+
     def watch(self, timeout: float | str | None = None) -> Iterator[Outcome]:
         """Where the job stands now, and then each change, until it has ended. Enforces overdue deadlines."""
-        shown, enforcer, outage = None, Enforcer(self._session), Outage()
+        shown, deadlines, outage = None, DeadlineWatcher(self._session), Outage()
         for tasks in self._poll(parse_duration(timeout) if isinstance(timeout, str) else timeout):
             try:
                 outcome = self._outcome(tasks)
@@ -62,7 +109,7 @@ class Job:
                     yield (shown := outcome)
                 if tasks[-1].ended:
                     return
-            enforcer.enforce(tasks[-1])
+            deadlines.enforce(tasks[-1])
 
     def wait(self, timeout: float | str | None = None) -> Outcome:
         """Blocks until the job has ended, well or badly. After `timeout`, raises WaitTimeoutError."""
@@ -71,14 +118,21 @@ class Job:
 
     def logs(self, follow: bool = False) -> Iterator[str]:
         """The lines of each attempt's log, without their ends. With `follow`, goes on until the job ends."""
-        return self._log.lines(follow)
+        return lines_of(self.raw_log(follow))
+
+    def raw_log(self, follow: bool = False) -> Iterator[bytes]:
+        """The log in pieces, as the job printed it, with its carriage returns and escape sequences."""
+        session, poll = self._session, partial(self._poll, None)
+        yield from JobLog(session.reader, self._channels_of, session.account.address, self.id, poll).pages(
+            follow
+        )
 
     def cancel(self) -> Outcome:
         """Stops the meter at once. A job that has begun ends when its provider has stopped it."""
         reader, calls = self._session.reader, self._session.calls
         task = reader.attempts(self.id)[-1]
         if task.cluster is not None:  # A provider that is overdue must not be spared, or paid, by the cancel.
-            Enforcer(self._session).enforce(task)
+            DeadlineWatcher(self._session).enforce(task)
             task = reader.attempts(self.id)[-1]
         try:
             if not (task.ended or task.cancelled_at):
@@ -90,8 +144,10 @@ class Job:
 
     def extend(self, duration: str | int) -> None:
         """Gives a running job this much more time, and locks its highest price for that time."""
+        from gpuyard_protocol.wire.bucket import URL_SECONDS
+
         seconds, tasks = parse_duration(duration), self._session.reader.attempts(self.id)
-        task, spec = tasks[-1], self._session.spec(tasks[-1])
+        task, spec = tasks[-1], self._specs.of(tasks[-1])
         lasts = task.assigned_at + task.terms.time_limit + seconds + self._session.reader.rules.grace
         if spec.bucket and lasts > tasks[0].submitted_at + URL_SECONDS:
             raise InputError(
@@ -106,31 +162,48 @@ class Job:
 
         With `checkpoint`, unpacks the newest /checkpoint that an attempt has left instead.
         """
-        fetched = self._fetch(Path(folder), checkpoint=checkpoint)
-        if fetched.digest == EMPTY_DIGEST:
+        download = self.download(folder, checkpoint=checkpoint)
+        if download.is_empty:
             log.warning("Job %d left its /output empty. Only what a job writes there is its result.", self.id)
-        elif not (checkpoint or fetched.is_on_chain):
+        elif not (checkpoint or download.is_on_chain):
             log.warning("Job %d ended before its result was packed, so no digest is on chain.", self.id)
-        return Path(folder)
+        return download.folder
 
-    def _fetch(self, folder: Path, *, checkpoint: bool) -> Fetched:
+    def download(self, folder: str | os.PathLike[str], *, checkpoint: bool = False) -> "Download":
+        """As `fetch`, but it returns what it found, and logs nothing about that."""
+        from gpuyard._track.results import fetch_checkpoint, fetch_result
+
         tasks = self._session.reader.attempts(self.id)
         if checkpoint:
-            return fetch_checkpoint(self._session, tasks, folder)
+            check_client(self._session, tasks[-1])
+            return fetch_checkpoint(self._channels_of, tasks, Path(folder), self._progress)
         if (outcome := self._outcome(tasks)).reason is None:
             raise ResultError(f"Job {self.id} is {outcome.status}, and has no result yet. Wait for it first.")
-        return fetch_result(self._session, {task: self._endings[task].ending for task in tasks}, folder)
+        endings = {task: self._endings[task].ending for task in tasks}
+        return fetch_result(self._channels_of, endings, Path(folder), self._progress)
+
+    def retention(self, attempt: int | None = None) -> Retention | None:
+        """How long the provider keeps the files of this attempt, or of the last. None if it does not say."""
+        tasks = self._session.reader.attempts(self.id)
+        if attempt is not None and not 1 <= attempt <= len(tasks):
+            raise InputError(f"Job {self.id} has no attempt {attempt}. They count from 1 to {len(tasks)}.")
+        return retention_of(self._session, tasks[-1 if attempt is None else attempt - 1])
 
     def replicas(self) -> list["Job"]:
         """This job and the others that were submitted with it as replicas."""
-        number, total = self._session.spec(self._session.reader.task(self.id)).replica or (0, 1)
-        return [Job(self._session, self.id - number + other) for other in range(total)]
+        number, total = self._specs.of(self._session.reader.task(self.id)).replica or (0, 1)
+        return [
+            Job(self._session, self._specs, self._uploader, self._progress, self.id - number + other)
+            for other in range(total)
+        ]
 
-    def compare(self, folder: str | os.PathLike[str]) -> Comparison:
+    def compare(self, folder: str | os.PathLike[str]) -> "Comparison":
         """Waits for all replicas, and fetches the result that most of them have into `folder`."""
+        from gpuyard._track.replicas import compare
+
         jobs = self.replicas()
         for job in jobs:  # Each may need its files while we wait for another.
-            self._session.courier.adopt(self._session.reader.attempts(job.id)[-1])
+            self._uploader.adopt(self._session.reader.attempts(job.id)[-1])
         by_id = {job.id: job for job in jobs}
         return compare([job.wait() for job in jobs], lambda job: by_id[job].fetch(folder))
 
@@ -154,7 +227,7 @@ class Job:
                     raise
             else:
                 outage.over()
-                self._session.courier.adopt(tasks[-1])
+                self._uploader.adopt(tasks[-1])
                 yield tasks
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:

@@ -1,80 +1,194 @@
-import logging
-from collections.abc import Iterable
-from contextlib import closing
-from functools import partial
-from types import TracebackType
-from typing import Unpack
+"""The SDK's way in: `connect`, and the `Market` that it returns."""
 
-from gpuyard._io.offers import Offer, listed_clusters, offer_of
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+from types import TracebackType
+from typing import TYPE_CHECKING, Unpack
+
+from gpuyard._io.input_cache import InputCache
 from gpuyard._job import Job
-from gpuyard._request.request import PUBLIC_NOTICE, JobRequest
+from gpuyard._progress import Progress, no_progress
 from gpuyard._session import Session
-from gpuyard._submit.inputs import Supplies
-from gpuyard._submit.quote import needs_of, prepare
-from gpuyard._submit.submit import submit
+from gpuyard._track.specs import SpecReader
+from gpuyard._track.uploader import Uploader
+from gpuyard_protocol.errors import InputError, NotFoundError
 from gpuyard_protocol.local.config import load_config
 from gpuyard_protocol.local.keys import load_key, parse_key
-from gpuyard_protocol.model.units import Amount
+from gpuyard_protocol.model.text import quote
+from gpuyard_protocol.model.units import Amount, Currency
 
-log = logging.getLogger("gpuyard")
+# Imported where they are used, so that asking for a job's status loads none of them.
+if TYPE_CHECKING:
+    from gpuyard._io.offers import Offer
+    from gpuyard._request.model import JobRequest
+    from gpuyard._submit.quote import Quote
+    from gpuyard._submit.submitter import Submitter
+    from gpuyard._sweep.numbers import DecimalMark
+    from gpuyard._sweep.request import Params, SweepRequest
+    from gpuyard._sweep.sweep import Sweep
+    from gpuyard._track.job_list import JobSummary
+    from gpuyard._wallet import Wallet
 
 
 class Market:
     """A connection to one market. `connect` makes it."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, progress: Progress = no_progress) -> None:
+        self._opened = ExitStack()
+        self._session = self._opened.enter_context(closing(session))
+        self._progress = progress
+        self._cache = InputCache()
+        self._specs = SpecReader(session)
+        self._uploader = self._opened.enter_context(
+            closing(Uploader(session, self._specs, self._cache, progress))
+        )
 
-    def submit(self, **request: Unpack[JobRequest]) -> Job:
-        """Submits a job, and returns once the chain has it. It waits in a queue if no cluster is free."""
-        return self.submit_many([request])[0]
+    @property
+    def currency(self) -> Currency:
+        """What the market pays in. It turns amounts into text and back."""
+        return self._session.reader.currency
 
-    def submit_many(self, requests: Iterable[JobRequest]) -> list[Job]:
-        """Submits jobs in batches, which costs less gas. Nothing is sent unless every request is sound."""
-        session = self._session
-        with closing(Supplies(session)) as supplies:
-            jobs = prepare(session, needs_of(session, requests, supplies), supplies)
-            if any(job.need.is_exposed for job in jobs):
-                log.warning(PUBLIC_NOTICE)
-            if readers := sorted({provider for job in jobs for provider in job.proposed}):
-                log.warning(
-                    "These providers can read the secrets, logins and bucket URLs: %s.", ", ".join(readers)
-                )
-            return [Job(session, job) for job in submit(session, jobs, supplies)]
+    @cached_property
+    def wallet(self) -> Wallet:
+        from gpuyard._wallet import Wallet
 
-    def job(self, job_id: int) -> Job:
-        """Finds a job again, or raises NotFoundError."""
-        return Job(self._session, self._session.reader.task(job_id).job)
+        return Wallet(self._session)
 
     def offers(self, gpu: str | None = None) -> list[Offer]:
         """The listed clusters, or those of one GPU and size such as "H100:8". By GPU, size and then price."""
+        from gpuyard._io.offers import listed_clusters, offer_of
+
         return [offer_of(cluster) for cluster in listed_clusters(self._session.reader, gpu)]
 
+    def quote(self, **settings: Unpack[JobRequest]) -> Quote:
+        """Checks a job, packs its files and ranks the clusters. It sends nothing and costs nothing."""
+        return self._submitter.quote(settings)
+
+    def submit(
+        self,
+        quote: Quote | None = None,
+        /,
+        *,
+        on_paid: Callable[[int], object] | None = None,
+        terminal_size: tuple[int, int] | None = None,
+        **settings: Unpack[JobRequest],
+    ) -> Job:
+        """Submits a job from its quote or from its settings, and returns once the chain has it.
+
+        Until `on_paid` has been given the job's number, the same request takes up this job and does not pay
+        again. `terminal_size` tells the job how many columns and lines its log will be shown in.
+        """
+        from gpuyard._submit.quote import Quote
+
+        if quote is None:
+            return self._job(self._submitter.submit([settings], on_paid, terminal_size)[0])
+        if settings or not isinstance(quote, Quote):
+            raise InputError("Give `submit` either a quote, or a job's settings as keyword arguments.")
+        return self._job(self._submitter.submit_quote(quote, on_paid, terminal_size))
+
+    def submit_many(self, requests: Iterable[JobRequest]) -> list[Job]:
+        """Submits jobs in batches, which costs less gas. Nothing is sent unless every request is sound."""
+        return [self._job(job) for job in self._submitter.submit(requests)]
+
+    def job(self, job_id: int) -> Job:
+        """Finds a job by its number or by that of one of its retries, or raises NotFoundError."""
+        return self._job(self._session.reader.task(job_id).job)
+
+    def jobs(self, limit: int = 20) -> list[JobSummary]:
+        """This key's jobs, the newest first, wherever they were submitted from."""
+        from gpuyard._track.job_list import list_jobs
+
+        return list_jobs(self._session, self._specs, limit)
+
+    def sweep(
+        self,
+        settings: JobRequest,
+        params: Params,
+        *,
+        name: str | None = None,
+        decimal: DecimalMark | None = None,
+        all_rows: bool = False,
+    ) -> Sweep:
+        """A job for each row of `params`, which is a CSV file or a list of dicts. `Sweep.run` starts it.
+
+        A sweep of the same name is continued. `decimal` and `all_rows` settle what is unclear in a CSV file.
+        """
+        from gpuyard._sweep.request import sweep_request
+
+        request = sweep_request(settings, params, name, decimal, all_rows=all_rows)
+        return self._sweep(request.name, request)
+
+    def open_sweep(self, name: str) -> Sweep:
+        """Finds a sweep that was run from this machine, or raises NotFoundError."""
+        return self._sweep(name, None)
+
+    def pending_uploads(self) -> list[int]:
+        """The jobs that still need their files from this machine."""
+        return self._uploader.pending()
+
+    def wait_for_uploads(self) -> None:
+        """Blocks until those jobs have their files or have ended, however long they are queued."""
+        self._uploader.wait(queued_too=True)
+
     def balance(self) -> int:
-        """What this account can spend in the market or withdraw, in the smallest unit of its money."""
-        return self._session.funds.in_market()
+        """Short for `wallet.balance`."""
+        return self.wallet.balance()
 
     def deposit(self, amount: Amount) -> None:
-        """Adds whole coins to the balance. `submit` deposits what it needs by itself."""
-        self._session.funds.deposit(self._session.reader.currency.parse(amount))
+        """Short for `wallet.deposit`. `submit` deposits what it needs by itself."""
+        self.wallet.deposit(amount)
 
     def withdraw(self, amount: Amount | None = None) -> int:
-        """Moves whole coins, or all, from the balance to the wallet. Returns how much, as `balance` does."""
-        currency = self._session.reader.currency
-        return self._session.funds.withdraw(None if amount is None else currency.parse(amount))
+        """Short for `wallet.withdraw`."""
+        return self.wallet.withdraw(amount)
 
-    def close(self) -> None:
-        """First sends their files to the jobs that have a provider and wait for them."""
-        try:
-            self._session.courier.finish(queued_too=False)
-        finally:
-            self._session.close()
+    def close(self, *, wait: bool = True) -> None:
+        """With `wait`, first sends their files to the jobs that have a provider and wait for them."""
+        with self._opened:
+            if wait:
+                self._uploader.wait(queued_too=False)
 
-    def __enter__(self) -> "Market":
+    def __enter__(self) -> Market:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        (self._session if isinstance(error, KeyboardInterrupt) else self).close()
+        self.close(wait=not isinstance(error, KeyboardInterrupt))
+
+    @cached_property
+    def _submitter(self) -> Submitter:
+        from gpuyard._submit.submitter import Submitter
+
+        submitter = Submitter(self._session, self._specs, self._uploader, self._cache, self._progress)
+        return self._opened.enter_context(closing(submitter))
+
+    def _job(self, job_id: int) -> Job:
+        return Job(self._session, self._specs, self._uploader, self._progress, job_id)
+
+    def _sweep(self, name: str, request: SweepRequest | None) -> Sweep:
+        from gpuyard._sweep.jobs import SweepJobs
+        from gpuyard._sweep.state import SweepRecord, record_path
+        from gpuyard._sweep.submit import RowSubmitter
+        from gpuyard._sweep.sweep import Sweep
+
+        session = self._session
+        path = record_path(
+            session.node.chain_name, session.reader.market.scheduler, session.account.address, name
+        )
+        if not (request or path.exists()):
+            raise NotFoundError(
+                f"{quote(name)} is not a job's number, nor a sweep that was run from this machine."
+            )
+        record = self._opened.enter_context(closing(SweepRecord(path)))
+        jobs = SweepJobs(session, self._specs, self._uploader, record, self._job)
+        new_submitter = (
+            partial(RowSubmitter, request, record, self._submitter, session.node, self._cache)
+            if request
+            else None
+        )
+        return Sweep(name, session.reader, record, jobs, new_submitter)
 
 
 def connect(
@@ -83,7 +197,17 @@ def connect(
     scheduler: str | None = None,
     stats: str | None = None,
     private_key: str | None = None,
+    ask_password: Callable[[], str] | None = None,
+    progress: Progress | None = None,
 ) -> Market:
-    """Connects to a market. What is not given comes from the environment, then from config.toml."""
-    key = load_key if private_key is None else partial(parse_key, private_key, "private_key")
-    return Market(Session(load_config(rpc, scheduler, stats), key))
+    """Connects to a market. What is not given comes from the environment, then from config.toml.
+
+    `ask_password` is called if the keystore is needed and GPUYARD_PASSWORD is not set. `progress` is told of
+    each transfer, perhaps from another thread.
+    """
+    key = (
+        partial(load_key, ask_password)
+        if private_key is None
+        else partial(parse_key, private_key, "private_key")
+    )
+    return Market(Session(load_config(rpc, scheduler, stats), key), progress or no_progress)

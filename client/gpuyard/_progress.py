@@ -8,5 +8,9 @@ Progress = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 
 @contextmanager
-def unseen(_label: str, _total: int | None) -> Iterator[Advance]:
-    yield lambda _: None
+def no_progress(_label: str, _total: int | None) -> Iterator[Advance]:
+    yield _ignore
+
+
+def _ignore(_size: int) -> None:
+    pass

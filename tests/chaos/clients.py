@@ -38,9 +38,9 @@ class Feed:
         self.routes, self.kills = Counter(), Counter()
         self._stage, self._random = stage, random.Random(seed)
         self._kills, self._command_at = cycle(_KILLS), 0
-        self._sessions = {client.address: stage.session(client) for client in stage.clients}
-        # A session of its own, as it remembers specs by numbers that a reorg may change.
-        self._market = gpuyard.Market(stage.session(stage.sdk_client))
+        self._markets = {client.address: stage.market(client) for client in stage.clients}
+        # A connection of its own, as it remembers specs by numbers that a reorg may change.
+        self._market = stage.market(stage.sdk_client)
         self._seen_block, self._to_cancel = stage.chain.reader.first_block(), []
 
     def run(self):
@@ -75,8 +75,8 @@ class Feed:
         if self.routes["SDK"] < self.routes["contract"]:
             return self._submit_sealed(self._take(count, "SDK"))
         orders = [
-            stage.order(one.command, one.data_command, one.time_limit)
-            for one in self._take(count, "contract")
+            stage.order(plan.command, plan.data_command, plan.time_limit)
+            for plan in self._take(count, "contract")
         ]
         client = self._random.choice(stage.plain_clients)
         with stage.miner.reorging:
@@ -131,7 +131,10 @@ class Feed:
         blocks = range(self._seen_block, reader.node.block().number - DEEPEST_REORG)
         found = reader.tasks(log.event.task for log in reader.logs(blocks, [TaskSubmitted])) if blocks else []
         for task in found:
-            if Plan.of(mark_in(self._sessions[task.client].spec(task).command)).end == "cancelled":
+            if (
+                Plan.of(mark_in(self._markets[task.client].job(task.job).details().command)).end
+                == "cancelled"
+            ):
                 self._to_cancel.append(task.job)
         self._seen_block = max(blocks.stop, self._seen_block)
         for job in self._to_cancel.copy():
@@ -139,4 +142,4 @@ class Feed:
             if task.ended:
                 self._to_cancel.remove(job)
             elif task.status is Status.TRAINING and not task.cancelled_at:
-                gpuyard.Market(self._sessions[task.client]).job(job).cancel()
+                self._markets[task.client].job(job).cancel()

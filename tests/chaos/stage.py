@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from docker.errors import DockerException
 
+import gpuyard
 from chaos.flaky_rpc import Flakiness
 from chaos.miner import BLOCK_SECONDS, Miner
-from gpuyard._session import Session
 from gpuyard_devnet.images import publish_shell_image
 from gpuyard_devnet.market import start_stats
 from gpuyard_devnet.node import start_node
@@ -18,13 +18,12 @@ from gpuyard_devnet.private_engine import PrivateEngine
 from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.registry import start_registry
 from gpuyard_protocol.errors import Error
-from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.gpus import parse_gpu
 from gpuyard_protocol.model.spec import Spec, encode_spec
 from gpuyard_protocol.model.types import Order, Terms
 from support.chain import Chain
 from support.rpc_proxy import RpcProxy
-from support.yard import Engine, Yard
+from support.yard import Engine, Yard, key_of
 
 STAKE, DEPOSIT, CLUSTERS = 10**16, 10**18, 4
 PRICES = (1_000_003, 1_100_009, 1_200_007)
@@ -100,11 +99,16 @@ class Stage:
 
     def containers(self):
         """But for those that a killed Docker has lost the means to remove, however often it is asked."""
-        return [one for one in self.yard.containers() if one["State"] not in ("dead", "removing")]
+        return [
+            container
+            for container in self.yard.containers()
+            if container["State"] not in ("dead", "removing")
+        ]
 
-    def session(self, client, *, sends=True):
-        config = Config(rpc=self.steady.url if sends else self.chain.rpc, scheduler=self.chain.scheduler)
-        return self._stack.enter_context(closing(Session(config, lambda: client.account)))
+    def market(self, client, *, sends=True):
+        rpc = self.steady.url if sends else self.chain.rpc
+        market = gpuyard.connect(rpc=rpc, scheduler=self.chain.scheduler, private_key=key_of(client))
+        return self._stack.enter_context(market)
 
     def order(self, command, data_command=None, time_limit=TERMS.time_limit):
         spec, terms = (

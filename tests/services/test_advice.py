@@ -36,9 +36,9 @@ def test_a_job_goes_where_its_framework_works_and_explain_says_why(chain, cli, t
         assert [(one["verdict"], one["terms"]["success"] > 0.7) for one in explained["clusters"]] == [
             ("chosen", True)
         ]
-        said = cli("explain", chain.submit("l4", max_price=1)).out
-        assert "The cheapest cluster asks" in said
-        assert "more than the job's highest price" in said
+        done = cli("explain", chain.submit("l4", max_price=1)).out
+        assert "The cheapest cluster asks" in done
+        assert "more than the job's highest price" in done
         service.catch_up()
         assert "100% of 6" in cli("stats", "show", "--framework", "JAX").out
         assert len(cli("jobs", "--json").json) == 16  # Also those that this machine did not submit.

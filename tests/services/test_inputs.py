@@ -65,10 +65,10 @@ def test_a_job_file_runs_local_code_on_a_stock_image(yard, cli, tmp_path):
     assert [one["verdict"] for one in quote["clusters"]] == ["chosen"]
     assert yard.chain.reader.task_count() == 0
 
-    said = cli("run", "project/job.yaml", "--yes")
-    assert said.code == 0, said
-    assert "1e-4 no 010 1:30 prepared\n42\n" in said.out
-    assert "Stay until then" in said.err
+    done = cli("run", "project/job.yaml", "--yes")
+    assert done.code == 0, done
+    assert "1e-4 no 010 1:30 prepared\n42\n" in done.out
+    assert "Stay until then" in done.err
     assert (tmp_path / "job-0/seen").read_text().split() == [
         "./.gitignore",
         "./made",
@@ -83,8 +83,8 @@ def test_a_job_file_runs_local_code_on_a_stock_image(yard, cli, tmp_path):
 def test_a_mistyped_image_fails_before_any_money_moves(chain, shared_engine, cli, tmp_path):
     before = chain.node.balance(chain.client.address)
     (tmp_path / "job.yaml").write_text(f"gpu: cpu\nimage: {shared_engine.registry}/gpuyard/shell:lates\n")
-    said = cli("run", "job.yaml", "--yes", "--max-price", "1")
-    assert (said.code, "job.yaml, line 2" in said.err, "has no image" in said.err) == (2, True, True)
+    done = cli("run", "job.yaml", "--yes", "--max-price", "1")
+    assert (done.code, "job.yaml, line 2" in done.err, "has no image" in done.err) == (2, True, True)
     assert chain.node.balance(chain.client.address) == before
 
 

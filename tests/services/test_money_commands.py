@@ -27,10 +27,10 @@ def test_a_paid_job_shows_its_highest_cost_and_asks(cli, chain, monkeypatch):
         chain.list_cluster(price=price * 10**6)
     for answer, code in (("", 2), ("n\n", 1), ("y\n", 0)):
         monkeypatch.setattr("sys.stdin", io.StringIO(answer))
-        said = cli(*RUN, "--time-limit", "1h")
-        assert "costs at most 0.0000072 ETH" in said.err
-        assert (said.code, chain.reader.task_count()) == (code, int(code == 0))
-    assert said.json["cluster"] == 0
+        done = cli(*RUN, "--time-limit", "1h")
+        assert "costs at most 0.0000072 ETH" in done.err
+        assert (done.code, chain.reader.task_count()) == (code, int(code == 0))
+    assert done.json["cluster"] == 0
     assert cli("wallet", "balance", "--json").json["escrow"] == str(2000 * 10**6 * 3600)
     assert "The cheapest cluster asks 0.0000036 ETH/h" in cli(*RUN, "--max-price", "0.000001", "--yes").err
     assert [offer["available"] for offer in cli("offers", "--json").json] == [False, True, True]
@@ -53,9 +53,9 @@ def test_money_goes_in_and_out_and_a_job_spends_the_balance_first(cli, chain):
 def test_only_the_client_cancels_or_extends(cli, chain):
     chain.submit()
     for command in (("cancel", 0), ("extend", 0, "1h")):
-        said = cli(*command, key=key_of(chain.provider))
-        assert (said.code, said.err.count("\n")) == (1, 1)
-        assert f"Only {chain.client.address}" in said.err
+        done = cli(*command, key=key_of(chain.provider))
+        assert (done.code, done.err.count("\n")) == (1, 1)
+        assert f"Only {chain.client.address}" in done.err
     assert "Only a running task" in cli("extend", 0, "1h").err
 
 
@@ -71,9 +71,9 @@ def test_a_provider_prices_earns_is_paid_out_and_retires(yard, cli):
     job = yard.submit(HOLD, time_limit="1h")
     reaches(job, "training")
     assert provider("price", "36", "--cluster", 0).code == 0
-    said = provider("retire")
-    assert [offer["mode"] for offer in said.json] == ["paused", "retired"]
-    assert said.code == 1
+    done = provider("retire")
+    assert [offer["mode"] for offer in done.json] == ["paused", "retired"]
+    assert done.code == 1
     yard.chain.pass_time(10)
     yard.release()
     cost = job.wait(60).cost
@@ -94,12 +94,12 @@ def test_no_gpu_is_listed_for_nothing_or_at_a_share_of_its_price_by_surprise(cli
         return [int(one["price_per_second"]) // 10**15 for one in provider(*arguments).json]
 
     provider("init", "--engine", shared_engine.host, "--network", "none", "--cpu-slots", 2, "--shapes", "1,2")
-    said = provider("register")
-    assert (said.code, "for nothing" in said.err, chain.reader.all_clusters()) == (2, True, [])
+    done = provider("register")
+    assert (done.code, "for nothing" in done.err, chain.reader.all_clusters()) == (2, True, [])
     assert prices("register", "--price", "3.6", "--yes") == [1, 1, 2]
     for clusters in ((), ("--cluster", 1, "--cluster", 2)):
-        said = provider("price", "7.2", *clusters)
-        assert (said.code, "--per gpu" in said.err, prices("price")) == (2, True, [1, 1, 2])
+        done = provider("price", "7.2", *clusters)
+        assert (done.code, "--per gpu" in done.err, prices("price")) == (2, True, [1, 1, 2])
     assert prices("price", "7.2", "--per", "gpu") == [2, 2, 4]
     assert prices("price", "10.8", "--cluster", 2) == [3]
     assert prices("price", "3.6", "--per", "cluster") == [1, 1, 1]
@@ -159,10 +159,10 @@ def test_a_market_pays_in_an_awkward_token(cli, chain):
         ("wallet", "deposit", "1", "--to", token, "--scheduler", scheduler),
         ("invite", token, "--fund", "1", "--scheduler", scheduler),
     ):
-        said = cli(*command, "--yes")
-        assert (said.code, "is this market's token" in said.err) == (2, True)
-    said = cli("provider", "payout", chain.scheduler, *config)
-    assert (said.code, f"{chain.scheduler} is a contract" in said.err) == (2, True)
+        done = cli(*command, "--yes")
+        assert (done.code, "is this market's token" in done.err) == (2, True)
+    done = cli("provider", "payout", chain.scheduler, *config)
+    assert (done.code, f"{chain.scheduler} is a contract" in done.err) == (2, True)
     assert "Nobody has the key" in cli("provider", "payout", f"0x{0xDEAD:040x}", *config, "--yes").err
     assert cli("provider", "payout", *config, "--json").json["payout"] == chain.client.address
     job = (*RUN, "--max-price", "3.6", "--time-limit", "1h", "--yes", "--scheduler", scheduler)

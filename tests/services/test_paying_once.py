@@ -173,7 +173,7 @@ def test_equal_jobs_from_threads_at_once_are_all_submitted(proxy, market):
 
 
 def test_many_jobs_go_on_from_the_batch_that_was_cut_off(chain, market, monkeypatch):
-    monkeypatch.setattr("gpuyard._submit.submit.BATCH_ORDERS", 2)
+    monkeypatch.setattr("gpuyard._submit.payment.BATCH_ORDERS", 2)
     jobs = [JOB | {"name": f"row {row}"} for row in range(5)]
     cut_off(lambda: market.submit_many(jobs), after=1)
     assert [job.id for job in market.submit_many(jobs)] == [0, 1, 2, 3, 4]

@@ -38,8 +38,8 @@ def test_a_stranger_learns_nothing_of_a_default_job_and_it_is_retried_with_its_c
         url = f"{server}/{WORDS['token']}/train.csv"
         flags = ["--name", WORDS["name"], "-e", f"KEY={WORDS['key']}", "--data", url, "--command", command]
         image = yard.engine.images["shell"]
-        said = cli("run", "--gpu", "cpu", "--image", image, "--framework", "open-sesame", *flags, "-d")
-        assert said.code == 0, said
+        done = cli("run", "--gpu", "cpu", "--image", image, "--framework", "open-sesame", *flags, "-d")
+        assert done.code == 0, done
         first = reaches(yard.market.job(0), "training").provider
         sent = yard.chain.node.rpc.number("eth_getTransactionCount", yard.chain.client.address, "latest")
         assert cli("provider", "drain", "--config", daemons[first].config, "--yes").code == 0
@@ -125,7 +125,7 @@ def test_an_attached_client_ends_a_job_that_all_have_declined(yard, cli):
         "--yes",
         "--json",
     ]
-    said = cli("run", "--gpu", "cpu", *flags)
-    outcome = {key: said.json[key] for key in ("reason", "cause", "attempts", "cost")}
+    done = cli("run", "--gpu", "cpu", *flags)
+    outcome = {key: done.json[key] for key in ("reason", "cause", "attempts", "cost")}
     assert outcome == {"reason": "cancelled", "cause": "too_little_memory", "attempts": 3, "cost": "0"}
-    assert "the job needs 1GB of memory" in said.err
+    assert "the job needs 1GB of memory" in done.err

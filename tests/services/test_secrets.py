@@ -40,10 +40,10 @@ def test_a_secret_reaches_the_job_and_is_stored_nowhere(yard, cli, s3, bucket, h
     ]
     (tmp_path / "code").mkdir()
     (tmp_path / "code/train.py").touch()
-    said = cli("run", *flags, "--secret", "TOKEN", "--workdir", "code", "--bucket", f"s3://{bucket}", "--yes")
-    assert said.code == 0, said
+    done = cli("run", *flags, "--secret", "TOKEN", "--workdir", "code", "--bucket", f"s3://{bucket}", "--yes")
+    assert done.code == 0, done
     assert (tmp_path / "job-0/proof").read_text().split()[0] == hashlib.sha256(SECRET.encode()).hexdigest()
-    assert f"it is {'*' * len(SECRET)}" in said.out
+    assert f"it is {'*' * len(SECRET)}" in done.out
     eventually(
         lambda: (
             [one["reason"] for one in httpx.get(f"{yard.config.stats}/v1/tasks").json()["tasks"]]
@@ -56,7 +56,7 @@ def test_a_secret_reaches_the_job_and_is_stored_nowhere(yard, cli, s3, bucket, h
     assert any(path.suffix == ".sqlite" and "stats" in str(path) for path in files)
     places = {str(path): path.read_bytes() for path in files if path.exists() and path.name != "ballast"}
     places |= {name: s3.read(bucket, name) for name in s3.names(bucket)}
-    places |= {"chain": chain_data(yard.chain), "terminal": (said.out + said.err).encode()}
+    places |= {"chain": chain_data(yard.chain), "terminal": (done.out + done.err).encode()}
 
     assert {"chain", str(daemon.state / "journal.sqlite-wal")} <= set(holders("sesame-42", places))
     assert holders(SECRET, places) + holders(SECRET_KEY, places) == []

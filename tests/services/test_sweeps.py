@@ -4,15 +4,10 @@ import csv
 import json
 import signal
 from collections import Counter
-from contextlib import ExitStack, closing
 
 import pytest
 
-from gpuyard._io.gateway_probe import Prober
-from gpuyard._submit.inputs import Supplies
-from gpuyard._sweep.params import Row
-from gpuyard._sweep.submit import Launch
-from gpuyard._sweep.sweep import Sweep
+from gpuyard._io.gateway_probe import GatewayProber
 from gpuyard_protocol.model.events import TaskSubmitted
 from support.commands import start_command
 from support.files import write_files
@@ -61,10 +56,10 @@ def test_a_sweep_that_is_interrupted_twice_runs_each_row_once(yard, cli, bucket,
         assert "The same command continues" in second.communicate()[1]
     assert reader.task_count() < rows
 
-    said = cli(*arguments, "--json")
-    assert said.code == 0, said.err
-    assert len(yard.events(TaskSubmitted)) == len({one["job"] for one in said.json["rows"]}) == rows
-    for row, shown in enumerate(said.json["rows"]):
+    done = cli(*arguments, "--json")
+    assert done.code == 0, done.err
+    assert len(yard.events(TaskSubmitted)) == len({one["job"] for one in done.json["rows"]}) == rows
+    for row, shown in enumerate(done.json["rows"]):
         stored = json.loads((tmp_path / f"sweep-tune/row-{row + 1:03}/metrics.json").read_text())
         assert stored == shown["metrics"] == {"lr": float(f"0.{row:04}1"), "base": 7, "note": "=1+1"}
     with (tmp_path / "sweep-tune/summary.csv").open(newline="") as summary:
@@ -103,19 +98,17 @@ def test_a_sweep_is_shown_fetched_and_cancelled_by_its_name(yard, cli, tmp_path)
     assert reasons == ["finished", "finished", "cancelled", "cancelled"]
 
 
-def test_later_rows_may_go_to_a_new_provider_unless_it_would_read_secrets(yard, tmp_path):
-    first, session = yard.add_daemon(), yard.market._session
-    request = {"gpu": "cpu", "image": yard.engine.images["shell"], "command": "true"}
-    with ExitStack() as stack:
-        launches = []
-        for name, more in (("plain", {}), ("secret", {"secrets": {"KEY": "hush"}})):
-            sweep = stack.enter_context(closing(Sweep(session, name, create=True)))
-            supplies = stack.enter_context(closing(Supplies(session)))
-            launches.append(Launch(session, sweep, supplies, request | more, [Row(2, {"A": "1"})], tmp_path))
-            launches[-1].begin()
-        second = yard.add_daemon()
-        for launch in launches:
-            launch.submit(1)
+def test_later_rows_may_go_to_a_new_provider_unless_it_would_read_secrets(yard):
+    first, added = yard.add_daemon(), []
+    settings = {"gpu": "cpu", "image": yard.engine.images["shell"], "command": "true"}
+    plain = yard.market.sweep(settings, [{"A": 1}], name="plain")
+    secret = yard.market.sweep(settings | {"secrets": {"KEY": "hush"}}, [{"A": 1}], name="secret")
+
+    def once_both_are_agreed_to(_quote):
+        added.append(yard.add_daemon())
+
+    secret.submit(confirm=lambda _quote: plain.submit(confirm=once_both_are_agreed_to))
+    [second] = added
     allowed = [set(one.allowed_providers) for one in yard.events(TaskSubmitted)]
     assert allowed == [{first.address, second.address}, {first.address}]
 
@@ -124,19 +117,19 @@ def test_later_rows_may_go_to_a_new_provider_unless_it_would_read_secrets(yard, 
 def test_of_three_replicas_the_altered_one_is_named(yard, cli, podman, tmp_path):
     daemons = [yard.add_daemon(), yard.add_daemon(), yard.add_daemon(jobs={"engine": podman.host})]
     flags = ["--gpu", "cpu", "--image", yard.engine.images["shell"], "--replicas", 3, "--json", "--command"]
-    said = cli("run", *flags, "cd /output; mkdir d; for n in $(seq 9 | shuf); do echo $n > d/$n; done")
-    assert said.code == 0, said.err
-    assert {one["provider"] for one in said.json["replicas"]} == {one.address for one in daemons}
-    assert {one["result_digest"] for one in said.json["replicas"]} == {said.json["result_digest"]}
+    done = cli("run", *flags, "cd /output; mkdir d; for n in $(seq 9 | shuf); do echo $n > d/$n; done")
+    assert done.code == 0, done.err
+    assert {one["provider"] for one in done.json["replicas"]} == {one.address for one in daemons}
+    assert {one["result_digest"] for one in done.json["replicas"]} == {done.json["result_digest"]}
 
     def differing(job):
-        said = cli("compare", job, f"agreed-{job}", "--json")
-        [named] = [one["provider"] for one in said.json["replicas"] if one["verdict"] == "differs"]
-        assert (said.code, f"from provider {named}, differs" in said.err) == (1, True)
+        done = cli("compare", job, f"agreed-{job}", "--json")
+        [named] = [one["provider"] for one in done.json["replicas"] if one["verdict"] == "differs"]
+        assert (done.code, f"from provider {named}, differs" in done.err) == (1, True)
         return named
 
     # One serves other bytes than it put on chain.
-    [task] = [one["task"] for one in said.json["replicas"] if one["provider"] == daemons[1].address]
+    [task] = [one["task"] for one in done.json["replicas"] if one["provider"] == daemons[1].address]
     result = daemons[1].result_of(task)
     result.write_bytes(result.read_bytes().replace(b"5\n", b"6\n"))
     assert differing(0) == daemons[1].address
@@ -158,12 +151,12 @@ def test_of_three_replicas_the_altered_one_is_named(yard, cli, podman, tmp_path)
     eventually(lambda: not podman.api.containers(all=True))
 
 
-def test_a_sweep_outlasts_gateways_that_fall_silent_for_a_while(yard, cli, tmp_path, monkeypatch):
+def test_a_sweep_outlasts_gateways_that_fall_silent_for_a_while(yard, cli, tmp_path, monkeypatch, caplog):
     yard.add_daemon()
     write_sweep(yard, tmp_path, 2)
     is_silent = iter([False, False, True, True])
     monkeypatch.setattr(
-        Prober, "unreachable", lambda _, asked: set(asked if asked and next(is_silent, False) else ())
+        GatewayProber, "unreachable", lambda _, asked: set(asked if asked and next(is_silent, False) else ())
     )
-    said = cli("sweep", "job.yaml", "params.csv", "--yes", "--max-parallel", 1)
-    assert (said.code, said.err.count("wait for a provider"), yard.chain.reader.task_count()) == (0, 1, 2)
+    done = cli("sweep", "job.yaml", "params.csv", "--yes", "--max-parallel", 1)
+    assert (done.code, caplog.text.count("wait for a provider"), yard.chain.reader.task_count()) == (0, 1, 2)

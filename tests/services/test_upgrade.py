@@ -118,7 +118,7 @@ def leave_work_behind(released, yard, bucket, tmp_path):
 
 
 def test_a_market_in_mid_work_is_carried_on_with_nothing_lost(
-    released, yard, cli, bucket, tmp_path, monkeypatch
+    released, yard, cli, bucket, tmp_path, monkeypatch, caplog
 ):
     chain, reader = yard.chain, yard.chain.reader
     released.start_stats(yard)
@@ -150,7 +150,7 @@ def test_a_market_in_mid_work_is_carried_on_with_nothing_lost(
         _, complaints = waiting.communicate(timeout=180)
         assert waiting.returncode == 0, complaints
     said = cli("sweep", "job.yaml", "params.csv", "--yes")
-    assert (said.code, "has submitted 2 of these 4 rows" in said.err) == (0, True), said
+    assert (said.code, "has submitted 2 of these 4 rows" in caplog.text) == (0, True), said
     assert cli("wait", 1).code == 0
     assert [task.attempt for task in reader.tasks(range(reader.task_count()))] == [1] * 7
 

@@ -5,11 +5,11 @@ from random import Random
 import pytest
 from eth_account import Account
 
-from gpuyard._io.stats_client import Advice
+from gpuyard._placement.advice import Advice
 from gpuyard._placement.allow_list import allowed_providers
 from gpuyard._placement.orders import order_for
 from gpuyard._placement.ranking import rank
-from gpuyard._request.request import check_request
+from gpuyard._request.parsing import parse_request
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.types import ClusterMode, Profile, Rules
 from gpuyard_protocol.model.units import Currency
@@ -26,20 +26,20 @@ def address(number):
     return f"0x{number:040d}"
 
 
-def allowed(profiles, *, unreachable=(), clusters=None, seed=0, temporary=False, **request):
+def allowed(profiles, *, unreachable=(), clusters=None, seed=0, temporary=False, **settings):
     """Provider n has the nth profile, and asks a little more than the one before it."""
-    need = check_request({"image": "train", "gpu": "h200", **request}, Rules(), Currency())
-    need = replace(need, has_temporary_keys=temporary)
+    request = parse_request({"image": "train", "gpu": "h200", **settings}, Rules(), Currency())
+    request = replace(request, has_temporary_keys=temporary)
     listed = [
         cluster(number, provider=address(number), **{"price": 100 + number} | (clusters or {}))
         for number in range(len(profiles))
     ]
     by_address = {address(number): profile for number, profile in enumerate(profiles)}
     advice = Advice(profiles=by_address, unreachable=frozenset(map(address, unreachable)))
-    ranking = rank(need, listed, advice, Currency())
+    ranking = rank(request, listed, advice, Currency())
     return [
         int(one[2:])
-        for one in allowed_providers(need, order_for(need, ranking), ranking, advice, Random(seed))
+        for one in allowed_providers(request, order_for(request, ranking), ranking, advice, Random(seed))
     ]
 
 

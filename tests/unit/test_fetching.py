@@ -9,11 +9,11 @@ import httpx
 import pytest
 
 from gpuyard import GatewayError, ResultError
-from gpuyard._io import gateway as _gateway
 from gpuyard._io.channel import DownError, NothingThereError
-from gpuyard._progress import unseen
-from gpuyard._track import results as _results
-from gpuyard._track.retention import kept_until
+from gpuyard._io.gateway import Gateway
+from gpuyard._progress import no_progress
+from gpuyard._track.results import fetch_checkpoint, fetch_result
+from gpuyard._track.retention import retention_of
 from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.types import Ending, MarketId, Profile, Reason
 from gpuyard_protocol.wire.archive import EMPTY_DIGEST
@@ -26,23 +26,27 @@ DOWN, NOTHING = DownError("It is down."), NothingThereError("It has none.")
 
 
 @pytest.fixture
-def attempts(monkeypatch):
-    """Makes a job's ended tasks, each from its ending and from what its provider does when asked."""
-    monkeypatch.setattr(_results, "time", Mock())
+def fetch(monkeypatch, tmp_path):
+    """Fetches from a job's ended attempts. Each is its ending, and what its provider does when asked."""
+    monkeypatch.setattr("gpuyard._track.results.time", Mock())
 
-    def attempts(*given):
+    def fetch(*attempts, checkpoint=False):
         def download(answer, target):
             if isinstance(answer, Exception):
                 raise answer
             target.write_bytes(answer)
 
-        def channels_of(_, one):
-            return [lambda: Mock(download=lambda _, target, __: download(given[one.index][1], target))]
+        def channels_of(asked):
+            return [lambda: Mock(download=lambda _, target, __: download(attempts[asked.index][1], target))]
 
-        monkeypatch.setattr(_results, "channels_of", channels_of)
-        return {task(n, 0, job=0, attempt=n + 1, reason=end.reason): end for n, (end, _) in enumerate(given)}
+        endings = {
+            task(n, 0, job=0, attempt=n + 1, reason=end.reason): end for n, (end, _) in enumerate(attempts)
+        }
+        if checkpoint:
+            return fetch_checkpoint(channels_of, list(endings), tmp_path / "out", no_progress)
+        return fetch_result(channels_of, endings, tmp_path / "out", no_progress)
 
-    return attempts
+    return fetch
 
 
 @pytest.mark.parametrize(
@@ -53,41 +57,36 @@ def attempts(monkeypatch):
         (Ending(Reason.JOB_FAILED, result_digest=EMPTY_DIGEST), tar_of()),
     ],
 )
-def test_an_earlier_attempts_result_is_fetched_if_the_last_has_none(attempts, tmp_path, last):
-    endings = attempts((Ending(Reason.HANDED_BACK, result_digest=DIGEST), WORK), last)
-    fetched = _results.fetch_result(Mock(), endings, tmp_path / "out")
-    assert (fetched.task.attempt, fetched.is_on_chain) == (1, True)
+def test_an_earlier_attempts_result_is_fetched_if_the_last_has_none(fetch, tmp_path, last):
+    fetched = fetch((Ending(Reason.HANDED_BACK, result_digest=DIGEST), WORK), last)
+    assert (fetched.attempt, fetched.is_on_chain) == (1, True)
     assert (tmp_path / "out/work").read_text() == "paid for"
 
 
-def test_a_result_that_was_packed_after_the_end_on_chain_can_be_fetched(attempts, tmp_path):
-    endings = attempts((Ending(Reason.TIME_LIMIT, "slow_packing"), WORK))
-    assert not _results.fetch_result(Mock(), endings, tmp_path / "out").is_on_chain
+def test_a_result_that_was_packed_after_the_end_on_chain_can_be_fetched(fetch, tmp_path):
+    assert not fetch((Ending(Reason.TIME_LIMIT, "slow_packing"), WORK)).is_on_chain
     assert (tmp_path / "out/work").exists()
 
 
-def test_the_newest_checkpoint_that_can_be_had_is_fetched(attempts, tmp_path, caplog):
-    tasks = attempts(*[(Ending(Reason.HANDED_BACK), one) for one in (tar_of(), WORK, DOWN, NOTHING)])
-    session = Mock(account=Mock(address=CLIENT))
-    assert _results.fetch_checkpoint(session, list(tasks), tmp_path / "out").task.attempt == 2
+def test_the_newest_checkpoint_that_can_be_had_is_fetched(fetch, caplog):
+    attempts = [(Ending(Reason.HANDED_BACK), answer) for answer in (tar_of(), WORK, DOWN, NOTHING)]
+    assert fetch(*attempts, checkpoint=True).attempt == 2
     assert "Attempt 3 may have left a newer" in caplog.text
 
 
-def test_job_0_of_another_market_is_not_merged_into_the_first(attempts, tmp_path):
-    def fetch(content):
-        endings = attempts(
-            (Ending(Reason.FINISHED, result_digest=hashlib.sha256(content).hexdigest()), content)
-        )
-        return _results.fetch_result(Mock(), endings, tmp_path / "job-0")
+def test_job_0_of_another_market_is_not_merged_into_the_first(fetch, tmp_path):
+    def other_files(content):
+        ending = Ending(Reason.FINISHED, result_digest=hashlib.sha256(content).hexdigest())
+        return fetch((ending, content)).other_files
 
-    assert [fetch(WORK).others, fetch(WORK).others] == [0, 0]
+    assert [other_files(WORK), other_files(WORK)] == [0, 0]
     with pytest.raises(ResultError, match="holds another result"):
-        fetch(other := tar_of(entry("other", b"1")))
-    assert [path.name for path in (tmp_path / "job-0").iterdir()] == ["work"]
-    (tmp_path / "job-0/work").rename(tmp_path / "job-0/notes")
-    assert fetch(other).others == 1
-    shutil.rmtree(tmp_path / "job-0")
-    assert [fetch(tar_of(entry("a"), entry("work"))).others for _ in range(2)] == [0, 0]
+        other_files(other := tar_of(entry("other", b"1")))
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["work"]
+    (tmp_path / "out/work").rename(tmp_path / "out/notes")
+    assert other_files(other) == 1
+    shutil.rmtree(tmp_path / "out")
+    assert [other_files(tar_of(entry("a"), entry("work"))) for _ in range(2)] == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -105,13 +104,13 @@ def test_a_result_without_end_is_refused_before_a_byte_is_written(
         def __iter__(self):
             pytest.fail("The body was read.")
 
-    monkeypatch.setattr(_gateway, "_trust_only", lambda *_: False)
-    gateway = _gateway.Gateway(Profile("https://127.0.0.1:1", ""), MarketId(1, CLIENT), new_key(), 0)
+    monkeypatch.setattr("gpuyard._io.gateway._trust_only", lambda *_: False)
+    gateway = Gateway(Profile("https://127.0.0.1:1", ""), MarketId(1, CLIENT), new_key(), 0)
     gateway.close()
     transport = httpx.MockTransport(lambda _: httpx.Response(200, headers=headers, stream=Body()))
     gateway._http = httpx.Client(transport=transport)
     with closing(gateway), pytest.raises(error, match=words):
-        gateway.download("result", tmp_path / "part", unseen)
+        gateway.download("result", tmp_path / "part", no_progress)
     assert not (tmp_path / "part").exists()
 
 
@@ -119,4 +118,4 @@ def test_a_gateway_that_is_too_old_to_say_how_long_it_keeps_files_is_no_error(mo
     monkeypatch.setattr(
         "gpuyard._track.retention.open_gateway", Mock(return_value=Mock(kept=Mock(side_effect=NOTHING)))
     )
-    assert kept_until(Mock(account=Mock(address=CLIENT)), task(0, 0, reason=Reason.FINISHED)) is None
+    assert retention_of(Mock(account=Mock(address=CLIENT)), task(0, 0, reason=Reason.FINISHED)) is None

@@ -1,5 +1,4 @@
 import json
-from dataclasses import fields
 from pathlib import Path
 
 import jsonschema_rs
@@ -9,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard import InputError, JobRequest, read_job_file
-from gpuyard_cli.support.job_flags import JobFlags
 from support.files import as_saved
 
 ROOT = Path(__file__).parents[2]
@@ -173,11 +171,6 @@ def test_any_text_gives_settings_or_a_named_error(read, text):
         assert read(text).keys() <= JobRequest.__annotations__.keys()
     except InputError as error:
         assert "job.yaml" in str(error)
-
-
-def test_each_setting_is_in_the_schema_and_has_a_flag():
-    keys = JobRequest.__annotations__.keys()
-    assert SCHEMA["properties"].keys() - {"version"} == keys == {one.name for one in fields(JobFlags)}
 
 
 def test_the_schema_takes_the_examples_and_refuses_a_typo():

@@ -1,11 +1,13 @@
+import hashlib
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard._request.fingerprint import asked
-from gpuyard._request.request import LARGEST_SEALED, JobRequest, check_request, check_size
+from gpuyard import JobRequest
+from gpuyard._request.fingerprint import request_fingerprint
+from gpuyard._request.parsing import LARGEST_SEALED, check_size, parse_request
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.keys import new_key
 from gpuyard_protocol.model.gpus import format_gpu
@@ -19,22 +21,27 @@ ADDRESS = "0x5FbDB2315678afecb367f032d93F642f64180aa3"
 
 
 def check(**settings):
-    return check_request({"image": "train", "gpu": "cpu", **settings}, Rules(), Currency())
+    return parse_request({"image": "train", "gpu": "cpu", **settings}, Rules(), Currency())
 
 
 def test_an_image_and_a_gpu_are_enough():
-    need = check()
-    assert (need.data_image, need.providers, need.terms.time_limit, need.spec) == ("", (), 6 * 3600, Spec())
+    request = check()
+    assert (request.data_image, request.providers, request.terms.time_limit, request.spec) == (
+        "",
+        (),
+        6 * 3600,
+        Spec(),
+    )
 
 
 def test_settings_reach_what_goes_on_chain():
     env = {"EOS_TOKEN": "<|endoftext|>", "MAX_TOKENS": "100000000"}
-    need = check(
+    request = check(
         gpu="A100:2", time_limit="90m", command=["a", "b c"], env=env, providers=[ADDRESS, ADDRESS.lower()]
     )
-    assert [format_gpu(found) for found in need.gpu.named] == ["a100-80gb:2", "a100-40gb:2"]
-    assert (need.terms.time_limit, need.providers) == (5400, (ADDRESS,))
-    assert (need.spec.command, need.spec.env) == (("a", "b c"), env)
+    assert [format_gpu(found) for found in request.gpu.named] == ["a100-80gb:2", "a100-40gb:2"]
+    assert (request.terms.time_limit, request.providers) == (5400, (ADDRESS,))
+    assert (request.spec.command, request.spec.env) == (("a", "b c"), env)
     assert check(providers=ADDRESS).providers == (ADDRESS,)
 
 
@@ -44,6 +51,11 @@ def test_settings_reach_what_goes_on_chain():
         ({"timelimit": "1h"}, "Did you mean time_limit"),
         ({"gpu": 4090}, "`gpu` must be text"),
         ({"data_image": 1}, "`data_image` must be text"),
+        ({"retries": True}, "`retries` must be a whole number from 0 to 7"),
+        ({"workdir": ""}, "`workdir` must be a path"),
+        ({"include": [1]}, "`include` must be a list of text"),
+        ({"public": "yes"}, "`public` must be true or false"),
+        ({"env": {"A": 1}}, "env.A: Input should be a valid string"),
         ({"data_image": "Data"}, "not an image name"),
         ({"data_command": "fetch"}, "needs a data image"),
         ({"setup": "pip install x"}, "Give it `command`"),
@@ -68,13 +80,13 @@ def test_a_mistake_is_named(settings, words):
     st.sampled_from(list(JobRequest.__annotations__)),
     st.sampled_from([None, True, 7, 1.5, "", "a", b"a", [1], ["a"], {"a": 1}]),
 )
-def test_any_value_gives_a_need_or_a_named_error(key, value):
+def test_any_value_gives_a_request_or_a_named_error(key, value):
     try:
-        need = check(**{key: value})
+        request = check(**{key: value})
     except InputError:
         return
-    assert need.terms.time_limit > 0
-    assert decode_spec(encode_spec(need.spec)) == need.spec
+    assert request.terms.time_limit > 0
+    assert decode_spec(encode_spec(request.spec)) == request.spec
 
 
 def test_an_empty_entrypoint_is_told_from_none():
@@ -97,13 +109,35 @@ def test_a_public_job_takes_no_url_that_may_hold_a_password(url):
 def test_the_largest_job_that_passes_fits_a_spec_once_it_is_sealed():
     with pytest.raises(InputError, match="limit is 11000"):
         check_size(check(command="x" * LARGEST_SEALED))
-    check_size(need := check(command="x" * (LARGEST_SEALED - 40)))
+    check_size(request := check(command="x" * (LARGEST_SEALED - 40)))
     keys, binding = [encryption_key(new_key())] * 9, Binding(MarketId(1, "0xa"), "0xb", "", "a")
-    assert encode_spec(seal_spec(need.spec, Sealed(), keys, binding, public=False))
+    assert encode_spec(seal_spec(request.spec, Sealed(), keys, binding, public=False))
 
 
 def test_a_url_that_names_no_version_is_the_same_request_each_time():
-    need = check(data="https://host.example/a")
-    inputs = [Input(kind="url", digest=digit * 64, size=1, url=need.sources.data) for digit in "01"]
-    tries = [replace(need, spec=need.spec.model_copy(update={"data": one})) for one in inputs]
-    assert asked("0xa", tries[:1]) == asked("0xa", tries[1:])
+    request = check(data="https://host.example/a")
+    inputs = [Input(kind="url", digest=digit * 64, size=1, url=request.sources.data) for digit in "01"]
+    tries = [replace(request, spec=request.spec.model_copy(update={"data": data})) for data in inputs]
+    assert request_fingerprint("0xa", tries[:1]) == request_fingerprint("0xa", tries[1:])
+
+
+def test_a_request_keeps_the_fingerprint_by_which_a_rerun_finds_its_journalled_submit():
+    request = check(
+        gpu="A100:2,H100",
+        image="team/train:1",
+        name="a",
+        command=["a", "b c"],
+        setup="make",
+        env={"B": "1", "A": "2"},
+        secrets={"KEY": "hush"},
+        bucket="s3://team/x",
+        data="https://host.example/a",
+        memory="1GB",
+        providers=[ADDRESS],
+        max_price="0.5",
+        time_limit="2h",
+        resumable=True,
+        replicas=2,
+    )
+    digest = hashlib.sha256(request_fingerprint("0xa", [request])).hexdigest()
+    assert digest == "6512ea38d874320d193a7854907c77fe7b448ff3a896b335338647103c79164e"

@@ -5,7 +5,7 @@ import pytest
 import typer
 
 import gpuyard
-from gpuyard_cli.main import app
+from gpuyard_cli.main import build_app
 from support.manual import PAGES, blocks
 
 on_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -25,7 +25,10 @@ def test_each_command_in_the_manual_is_one_that_we_take():
     lines = re.findall(r"(?:^|-- |\$\()gpuyard ([^)\n]*)", text, re.MULTILINE)
     assert len(lines) > 20
     for line in lines:
-        command, words = typer.main.get_command(app), shlex.split(re.sub(r"\[.*", "", line), comments=True)
+        command, words = (
+            typer.main.get_command(build_app()),
+            shlex.split(re.sub(r"\[.*", "", line), comments=True),
+        )
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("gpuyard", words)

@@ -1,10 +1,10 @@
 import pytest
 
-from gpuyard._io.stats_client import Advice
-from gpuyard._placement.orders import dearer_but_idle, obstacle, order_for
+from gpuyard._placement.advice import Advice
+from gpuyard._placement.orders import idle_above_price, obstacle, order_for
 from gpuyard._placement.ranking import rank
 from gpuyard._request.gpu_choice import parse_choice
-from gpuyard._request.request import check_request
+from gpuyard._request.parsing import parse_request
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import format_gpu, parse_gpu
 from gpuyard_protocol.model.types import ClusterMode, Rules, Terms
@@ -15,21 +15,21 @@ from gpuyard_stats.figures import Figures, GpuCounts, Tally
 from support.snapshots import CLIENT, cluster
 
 
-def need(rules=None, **request):
-    return check_request({"image": "train", "gpu": "h200", **request}, rules or Rules(), Currency())
+def parsed(rules=None, **settings):
+    return parse_request({"image": "train", "gpu": "h200", **settings}, rules or Rules(), Currency())
 
 
-def ranking(clusters, advice=None, **request):
-    return rank(need(**request), clusters, advice or Advice(), Currency())
+def ranking(clusters, advice=None, **settings):
+    return rank(parsed(**settings), clusters, advice or Advice(), Currency())
 
 
-def order(clusters, advice=None, **request):
-    return order_for(need(**request), ranking(clusters, advice, **request))
+def order(clusters, advice=None, **settings):
+    return order_for(parsed(**settings), ranking(clusters, advice, **settings))
 
 
 def test_the_default_terms():
     assert order([]).terms == Terms(0, 6 * 3600, 24 * 3600, retries=3, heartbeat=1800, resumable=False)
-    assert need(Rules(min_heartbeat=7200)).terms.heartbeat == 7200
+    assert parsed(Rules(min_heartbeat=7200)).terms.heartbeat == 7200
 
 
 def test_the_dearest_preferred_cluster_sets_the_price_and_an_absurd_one_is_not_preferred():
@@ -62,7 +62,7 @@ def test_a_given_price_is_kept_and_filters():
     ],
 )
 def test_a_job_that_must_wait_is_told_why(request_, words):
-    assert words in obstacle(need(**request_), ranking([cluster(0, price=10**15)], **request_), Currency())
+    assert words in obstacle(parsed(**request_), ranking([cluster(0, price=10**15)], **request_), Currency())
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_job_that_must_wait_is_told_why(request_, words):
 )
 def test_terms_that_the_contract_would_refuse_are_named_first(request_):
     with pytest.raises(InputError, match=next(iter(request_))):
-        need(**request_)
+        parsed(**request_)
 
 
 @pytest.mark.parametrize(
@@ -106,9 +106,9 @@ def advice(waiting=0, **fields):
 
 
 def test_the_frameworks_record_chooses_the_gpu_until_its_queue_is_too_long():
-    def chosen(task=None, waiting=0, **request):
+    def chosen(task=None, waiting=0, **settings):
         clusters = [cluster(0, price=10), cluster(1, price=12, gpu_class=parse_gpu("t4")[0], task=task)]
-        return format_gpu(order(clusters, advice(waiting), gpu="any", **request).gpu_class)
+        return format_gpu(order(clusters, advice(waiting), gpu="any", **settings).gpu_class)
 
     assert (chosen(framework="JAX"), chosen(image="team/jax"), chosen(framework="new")) == (
         "t4:1",
@@ -148,7 +148,7 @@ def test_each_cluster_gets_a_verdict_with_its_terms_or_its_reason():
         True,
         True,
     )
-    assert [one.verdict for one in ranking([cluster(index) for index in range(9)])] == ["chosen"] * 8 + [
+    assert [one.status for one in ranking([cluster(index) for index in range(9)])] == ["chosen"] * 8 + [
         "feasible"
     ]
 
@@ -166,4 +166,4 @@ def test_a_free_cluster_neither_outweighs_success_nor_hides_that_others_are_idle
     clusters = [cluster(0, price=0), cluster(1, price=10**12, gpu_class=parse_gpu("t4")[0])]
     assert order(clusters, advice(), gpu="any", framework="jax").preferred_clusters == (1,)
     ranked = ranking([cluster(0, price=0, task=1), cluster(1, price=10**12)])
-    assert "one at 0.0036 ETH/h" in dearer_but_idle(need(), ranked, Currency())
+    assert "one at 0.0036 ETH/h" in idle_above_price(parsed(), ranked, Currency())

@@ -8,22 +8,21 @@ from unittest.mock import MagicMock, Mock
 import pytest
 
 import gpuyard
-from gpuyard import _job
 from gpuyard._io.gateway import DamagedError
-from gpuyard._track import uploader as _courier
-from gpuyard._track.uploader import Courier
+from gpuyard._progress import no_progress
+from gpuyard._track.uploader import Uploader
 from gpuyard_protocol.model.spec import Input, Spec
 from gpuyard_protocol.model.types import Block, Reason, Rules, Status
 from support.snapshots import task
 
 
 def test_a_wait_gives_up_on_a_node_that_has_lost_the_ending(monkeypatch):
-    monkeypatch.setattr(_job, "_OUTAGE_SECONDS", 0.1)
+    monkeypatch.setattr("gpuyard._job._OUTAGE_SECONDS", 0.1)
     session = Mock()
     session.reader.attempts.return_value = [task(0, 0, status=Status.FINISHED, reason=Reason.FINISHED)]
     session.reader.ending.side_effect = gpuyard.RpcUnavailableError("It keeps no old logs.")
     with pytest.raises(gpuyard.RpcUnavailableError, match="no old logs"):
-        gpuyard.Job(session, 0).wait(10)
+        gpuyard.Job(session, Mock(), Mock(), no_progress, 0).wait(10)
 
 
 def test_staying_to_send_files_ends_a_task_that_is_overdue():
@@ -36,12 +35,12 @@ def test_staying_to_send_files_ends_a_task_that_is_overdue():
         session.reader.tasks.return_value = [replace(waiting, reason=Reason.UNMATCHED)]
 
     session.sender.transact.side_effect = expire
-    courier = Courier(session)
-    courier.carry(0, Spec(code=Input(digest="0" * 64, size=1)), waiting.terms)
-    staying = threading.Thread(target=courier.finish, kwargs={"queued_too": True}, daemon=True)
+    uploader = Uploader(session, Mock(), Mock(), no_progress)
+    uploader.add(0, Spec(code=Input(digest="0" * 64, size=1)), waiting.terms)
+    staying = threading.Thread(target=uploader.wait, kwargs={"queued_too": True}, daemon=True)
     staying.start()
     staying.join(20)
-    courier.close()
+    uploader.close()
     assert not staying.is_alive()
     session.calls.expire.assert_called_with(0)
 
@@ -49,19 +48,18 @@ def test_staying_to_send_files_ends_a_task_that_is_overdue():
 @pytest.fixture
 def owing(monkeypatch):
     """A market with a job that has a provider, and does not have its code yet."""
-    monkeypatch.setattr(_courier, "_RETRY_SECONDS", 0.01)
-    monkeypatch.setattr(_courier, "open_gateway", Mock())
     session, assigned, spec = MagicMock(), task(0, 0), Spec(code=Input(digest="0" * 64, size=1))
-    session.reader.rules, session.spec.return_value = Rules(), spec
+    monkeypatch.setattr("gpuyard._track.uploader._RETRY_SECONDS", 0.01)
+    monkeypatch.setattr("gpuyard._track.uploader.open_gateway", Mock(return_value=session.gateway))
+    session.reader.rules = Rules()
     session.node.block.return_value = Block(1, "hash", "parent", assigned.assigned_at)
-    session.gateway = _courier.open_gateway.return_value
     session.gateway.wanted_inputs.side_effect = lambda: {spec.code.digest: 0}
-    session.courier = Courier(session)
-    session.close = session.courier.close
+    uploader = Uploader(session, Mock(**{"of.return_value": spec}), Mock(), no_progress)
+    monkeypatch.setattr("gpuyard._market.Uploader", Mock(return_value=uploader))
 
     def close(reads):
         session.reader.tasks.side_effect = chain(reads, repeat([assigned]))
-        session.courier.carry(0, spec, assigned.terms)
+        uploader.add(0, spec, assigned.terms)
         gpuyard.Market(session).close()
 
     return session, close
@@ -74,7 +72,7 @@ def test_closing_a_market_sends_the_files_though_a_read_of_the_chain_fails(owing
 
 
 def test_closing_a_market_raises_if_the_node_stays_down(owing, monkeypatch):
-    monkeypatch.setattr(_courier, "_OUTAGE_SECONDS", 0.05)
+    monkeypatch.setattr("gpuyard._track.uploader._OUTAGE_SECONDS", 0.05)
     with pytest.raises(gpuyard.RpcUnavailableError):
         owing[1](repeat(gpuyard.RpcUnavailableError("It is down.")))
 

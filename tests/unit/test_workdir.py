@@ -5,19 +5,19 @@ import os
 import subprocess
 import tarfile
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 
 from gpuyard import InputError
 from gpuyard._files.selection import select_code
-from gpuyard._io.input_cache import Stash
-from gpuyard._progress import unseen
-from gpuyard._request.fields import Settings
-from gpuyard._request.request import Need
+from gpuyard._io.input_cache import InputCache
+from gpuyard._progress import no_progress
+from gpuyard._request.model import validate
+from gpuyard._request.request import ParsedRequest
 from gpuyard._request.sources import sources_of
-from gpuyard._submit.inputs import Supplies
-from gpuyard_cli.views.inputs import inputs_json, show_inputs
+from gpuyard._submit.file_list import local_files
+from gpuyard._submit.inputs import InputResolver
+from gpuyard_cli.views.files import files_json, show_files
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.wire.archive import check_entries
 from support.files import git, own_git_settings, write_files
@@ -57,22 +57,24 @@ def no_outside_git_settings(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def supplies():
-    with closing(Supplies(SimpleNamespace(stash=Stash(), progress=unseen))) as made:
+def resolver():
+    with closing(InputResolver(None, InputCache(), no_progress)) as made:
         yield made
 
 
-def supplied(supplies, **settings):
-    return supplies.supplied(Need("", "", None, (), None, None, Spec(), sources_of(Settings(settings))))
+def resolve(resolver, **settings):
+    return resolver.resolve(
+        ParsedRequest("", "", None, (), None, None, Spec(), sources_of(validate(settings)))
+    )
 
 
 @pytest.fixture
-def send(supplies):
+def send(resolver):
     """What the archive holds: a file's text, or `-> target`."""
 
     def send(label="code", **settings):
-        given = getattr(supplied(supplies, **settings).spec, label)
-        with tarfile.open(Stash().find(given.digest)) as packed:
+        given = getattr(resolve(resolver, **settings).spec, label)
+        with tarfile.open(InputCache().find(given.digest)) as packed:
             check_entries(packed)
             assert given.links == any(one.issym() for one in packed)
             return {
@@ -176,20 +178,20 @@ def test_environments_results_data_and_links_that_leave_are_named(tmp_path, send
         assert repr(name) in caplog.text
 
 
-def test_the_same_files_give_the_same_digest(tmp_path, supplies):
+def test_the_same_files_give_the_same_digest(tmp_path, resolver):
     digests = set()
     for name, order in (("one", 1), ("two", -1)):
         folder = write_files(tmp_path / name, dict([("a/b", "1"), ("a.b", "2")][::order]))
         os.utime(folder / "a.b", (5 + order, 5 + order))
-        digests.add(supplied(supplies, workdir=folder).spec.code.digest)
+        digests.add(resolve(resolver, workdir=folder).spec.code.digest)
     assert len(digests) == 1
 
 
-def test_an_empty_folder_is_sent_unless_it_is_ignored(tmp_path, supplies):
+def test_an_empty_folder_is_sent_unless_it_is_ignored(tmp_path, resolver):
     folder = committed(tmp_path / "code", {".gitignore": "*.log\nout/\n", "out/kept": ""})
     write_files(folder, {"logs/a.log": "", "out/run/a": "", "new/out/a": ""})
     (folder / "new/empty").mkdir(parents=True)
-    with tarfile.open(Stash().find(supplied(supplies, workdir=folder).spec.code.digest)) as packed:
+    with tarfile.open(InputCache().find(resolve(resolver, workdir=folder).spec.code.digest)) as packed:
         assert packed.getnames() == [".gitignore", "logs", "new", "new/empty", "out", "out/kept"]
 
 
@@ -254,17 +256,20 @@ def test_a_folder_that_only_looks_like_a_snapshot_sends_nothing_from_outside(tmp
         send("data", data=tmp_path / "theirs/snapshots/f00")
 
 
-def test_a_dry_run_lists_what_is_sent_and_what_is_not(tmp_path, supplies, capsys):
+def test_a_dry_run_lists_what_is_sent_and_what_is_not(tmp_path, resolver, capsys):
     many = {f"images/{number}": "12" for number in range(150)}
     write_files(tmp_path / "code", {"a\x1b.py": "abc", "id_rsa": "x"})
-    need = supplied(supplies, workdir=tmp_path / "code", data=write_files(tmp_path / "sets", many))
-    listed = inputs_json(supplies, need)["files"]
+    request = resolve(resolver, workdir=tmp_path / "code", data=write_files(tmp_path / "sets", many))
+    files = {
+        label: local_files(chosen) for label, chosen in resolver.local.selections(request.sources).items()
+    }
+    listed = files_json(files)
     assert listed["code"] == {
         "sent": [{"path": "a\x1b.py", "size": 3}],
         "left_out": [{"path": "id_rsa", "reason": "credential"}],
     }
     assert {one["path"] for one in listed["data"]["sent"]} == many.keys()
-    show_inputs(supplies, need)
+    show_files(files)
     shown = capsys.readouterr().out
     assert "  'a\\x1b.py'  3B\nLeft out:\n  id_rsa  (credentials)\n" in shown
     assert "  images/  150 files (300B)\n" in shown

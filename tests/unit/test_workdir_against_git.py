@@ -10,7 +10,7 @@ import pytest
 
 from gpuyard._files.packing import pack
 from gpuyard._files.selection import select_code
-from gpuyard._progress import unseen
+from gpuyard._progress import no_progress
 from gpuyard_protocol.wire.archive import check_entries
 from support.files import git, own_git_settings, write_files
 
@@ -84,7 +84,7 @@ def committed_by_git(folder):
 
 
 def sent(folder, archive):
-    pack(select_code(folder), archive, "", unseen)
+    pack(select_code(folder), archive, "", no_progress)
     found = {}
     with tarfile.open(archive) as packed:
         check_entries(packed)

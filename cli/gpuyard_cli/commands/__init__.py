@@ -1,1 +1,1 @@
-"""One file per command. Each imports what it needs when it runs, so that `--help` starts at once."""
+"""One file per command. Each imports what it needs when it runs, so that `gpuyard --help` starts at once."""

@@ -1,3 +1,5 @@
+"""`gpuyard compare`: whether a job's replicas agree."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +16,8 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Wait for a job's replicas, and compare their results. Exits 0 only if all agree."""
-    from gpuyard import Job
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.comparison import compare_and_show
 
-    with open_session(where) as session:
-        found = Job(session, session.reader.task(job).job)
-        raise typer.Exit(0 if compare_and_show(found, folder, session.reader.currency, as_json) else 1)
+    with open_market(where) as market:
+        raise typer.Exit(0 if compare_and_show(market.job(job), folder, market.currency, as_json) else 1)

@@ -1,3 +1,5 @@
+"""`gpuyard demo`: a whole market and one job, in one command."""
+
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -24,11 +26,11 @@ def demo(
         folder = Path(name)
         try:
             devnet = bring_up(folder, Layout(price=Currency().parse_price("0.002"), use_gpus=True), tell)
-            facts = train_digits(devnet, folder, output or folder / "model", tell if as_json else show)
+            fields = train_digits(devnet, folder, output or folder / "model", tell if as_json else show)
         finally:
             ignore_interrupts()
             with suppress(OSError):  # The terminal may be gone.
                 tell("Cleaning up")
             take_down(folder)
     if as_json:
-        show_json(facts)
+        show_json(fields)

@@ -1,3 +1,5 @@
+"""`gpuyard deploy`: starting a new market."""
+
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -81,10 +83,10 @@ def deploy(
         tell(f"The market is at {scheduler}.")  # Now, in case the rest fails.
         shared_rpc = None if may_hold_key(config.need_rpc()) else config.rpc
         write_toml(output, Config(rpc=shared_rpc, scheduler=scheduler, stats=stats))
-        facts = {"scheduler": scheduler, "chain_id": node.chain_id, "token": token}
-        facts["gate"] = Reader(node, scheduler).rules.gate
+        fields = {"scheduler": scheduler, "chain_id": node.chain_id, "token": token}
+        fields["gate"] = Reader(node, scheduler).rules.gate
     amounts = {"stake": Money(rules.stake, currency), "penalty": Money(rules.penalty, currency)}
-    report({**facts, **amounts, "market_file": str(output)}, as_json)
+    report({**fields, **amounts, "market_file": str(output)}, as_json)
     if shared_rpc is None:
         tell(f"The RPC URL may hold an API key, so it is left out of {output}.")
     tell(f"`gpuyard join {output}{'' if shared_rpc else ' --rpc URL'}` uses this market from now on.")

@@ -1,3 +1,5 @@
+"""`gpuyard extend`: more time for a running job."""
+
 from typing import Annotated
 
 import typer
@@ -16,13 +18,13 @@ def extend(
     as_json: Json = False,
 ) -> None:
     """Give a running job more time."""
-    from gpuyard import Job
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.connection import open_market
 
     seconds = parse_duration(duration)
-    with open_session(where) as session:
-        if most := session.reader.attempts(job)[-1].terms.max_price * seconds:
-            confirm(f"That costs at most {session.reader.currency.format(most, 6)} more, plus gas.", yes)
-        Job(session, job).extend(seconds)
-        limit = session.reader.attempts(job)[-1].terms.time_limit
-    report({"job": job, "time_limit": limit if as_json else format_duration(limit)}, as_json)
+    with open_market(where) as market:
+        found = market.job(job)
+        if max_cost := found.terms().max_price * seconds:
+            confirm(f"That costs at most {market.currency.format(max_cost, 6)} more, plus gas.", yes)
+        found.extend(seconds)
+        limit = found.terms().time_limit
+    report({"job": found.id, "time_limit": limit if as_json else format_duration(limit)}, as_json)

@@ -1,3 +1,5 @@
+"""`gpuyard fetch`: downloading a result or a checkpoint."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -19,33 +21,28 @@ def fetch(
     as_json: Json = False,
 ) -> None:
     """Fetch a job's result or a sweep's, and check it against the chain."""
-    from contextlib import closing
-
-    from gpuyard import Job
-    from gpuyard._sweep.sweep import Sweep
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.fetch import EMPTY_OUTPUT, whereabouts
-    from gpuyard_cli.views.sweep import claim_folder, show_sweep
-    from gpuyard_protocol.wire.archive import EMPTY_DIGEST
 
-    with open_session(where) as session:
+    with open_market(where) as market:
         if (number := job_number(job)) is None:
+            from gpuyard_cli.views.sweep import are_fetched, show_sweep
+
             if checkpoint:
                 raise InputError(
                     "--checkpoint takes a job's number. `gpuyard status SWEEP` shows each row's."
                 )
-            with closing(Sweep(session, job)) as sweep:
-                failed = sweep.fetch(standings := sweep.standings(), claim_folder(sweep, folder, fresh=False))
-                show_sweep(sweep, standings, folder, session.reader.currency, as_json)
-            raise typer.Exit(1 if failed else 0)
-        fetched = Job(session, number)._fetch(folder, checkpoint=checkpoint)
-        attempts = session.reader.attempts(number)[-1].attempt
-    digest = fetched.digest if fetched.is_on_chain else None
-    words = whereabouts("checkpoint" if checkpoint else "result", fetched, folder, attempts)
-    if fetched.digest == EMPTY_DIGEST:
+            sweep = market.open_sweep(job)
+            show_sweep(sweep, rows := sweep.fetch(folder), folder, market.currency, as_json)
+            raise typer.Exit(0 if are_fetched(rows) else 1)
+        found = market.job(number)
+        download, attempts = found.download(folder, checkpoint=checkpoint), found.attempts()
+    digest = download.digest if download.is_on_chain else None
+    words = whereabouts("checkpoint" if checkpoint else "result", download, attempts)
+    if download.is_empty:
         tell(EMPTY_OUTPUT)
     if as_json:
-        facts = {"job": number, "folder": str(folder.absolute()), "result_digest": digest}
-        show_json(facts | {"attempt": fetched.task.attempt})
+        fields = {"job": found.id, "folder": str(folder.absolute()), "result_digest": digest}
+        show_json(fields | {"attempt": download.attempt})
     else:
-        show(f"{words}: {digest}" if digest and not fetched.others else f"{words}.")
+        show(f"{words}: {digest}" if digest and not download.other_files else f"{words}.")

@@ -1,3 +1,5 @@
+"""`gpuyard invite`: admitting a member."""
+
 from typing import Annotated
 
 import typer
@@ -23,19 +25,20 @@ def invite(
     as_json: Json = False,
 ) -> None:
     """Admit a member, and send it gas and balance."""
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.chain import open_chain
     from gpuyard_cli.support.recipients import check_recipient
     from gpuyard_protocol.chain.contract.calls import Call
     from gpuyard_protocol.chain.contract.tokens import currency_of
+    from gpuyard_protocol.chain.funds import Funds
     from gpuyard_protocol.chain.members import Members
     from gpuyard_protocol.model.addresses import parse_address
 
     member = parse_address(address)
-    with open_session(where) as session:
-        reader, sender, coin = session.reader, session.sender, currency_of(session.node, None)
+    with open_chain(where) as (reader, sender):
+        coin = currency_of(reader.node, None)
         members = Members(reader, sender) if reader.rules.gate or not (fund or gas) else None
         balance = Money(reader.currency.parse(fund or 0), reader.currency)
-        lacking = max(_GAS_FOR_A_START * sender.gas_price() - session.node.balance(member), 0)
+        lacking = max(_GAS_FOR_A_START * sender.gas_price() - reader.node.balance(member), 0)
         for_gas = Money(coin.parse(gas) if gas else lacking if fund else 0, coin)
         if balance.amount or for_gas.amount:
             warning = check_recipient(reader, member)
@@ -47,5 +50,5 @@ def invite(
                 step = intent.step("gas")
                 sender.once(step, lambda: sender.transact(Call(member, value=for_gas.amount), step=step))
             if balance.amount:
-                session.funds.deposit(balance.amount, member)
+                Funds(reader, sender).deposit(balance.amount, member)
     report({"member": member, "funded": balance, "gas": for_gas}, as_json)

@@ -1,3 +1,5 @@
+"""`gpuyard jobs`: a key's jobs."""
+
 from datetime import datetime
 from typing import Annotated
 
@@ -16,11 +18,10 @@ def jobs(
     """List your jobs, the newest first."""
     from dataclasses import asdict
 
-    from gpuyard._track.job_list import list_jobs
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.connection import open_market
 
-    with open_session(where) as session:
-        listed = list_jobs(session, limit)
+    with open_market(where) as market:
+        listed = market.jobs(limit)
     if as_json:
         show_json([asdict(job) for job in listed])
     elif listed:

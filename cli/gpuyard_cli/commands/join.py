@@ -1,3 +1,5 @@
+"""`gpuyard join`: choosing the market to use."""
+
 import os
 from contextlib import closing
 from pathlib import Path
@@ -29,13 +31,13 @@ def join(
         raise InputError(f"{market_file} names no node. Give one of the market's chain with --rpc.")
     with closing(Node(rpc)) as node:
         reader = Reader(node, market.scheduler)
-        facts = {"scheduler": market.scheduler, "chain_id": node.chain_id, "pays_in": reader.currency.symbol}
-        facts |= {"token": reader.rules.token, "gate": reader.rules.gate, "config": str(path)}
+        fields = {"scheduler": market.scheduler, "chain_id": node.chain_id, "pays_in": reader.currency.symbol}
+        fields |= {"token": reader.rules.token, "gate": reader.rules.gate, "config": str(path)}
     if path.exists():
         write_private(path.with_name("config.previous.toml"), path.read_bytes())
     joined = market.model_copy(update={"rpc": rpc})
     write_toml(path, joined)
-    report(facts, as_json)
+    report(fields, as_json)
     for name in ("rpc", "scheduler", "stats"):
         if os.environ.get(variable := f"GPUYARD_{name.upper()}") not in (None, "", getattr(joined, name)):
             tell(f"{variable} is set, and wins over this until you unset it.")

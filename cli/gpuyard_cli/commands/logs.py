@@ -1,3 +1,5 @@
+"""`gpuyard logs`: a job's log."""
+
 from typing import Annotated
 
 import typer
@@ -14,14 +16,13 @@ def logs(
     as_json: Json = False,
 ) -> None:
     """Print a job's log."""
-    from gpuyard import Job
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.follow import show_log
 
-    with open_session(where) as session:
-        found = Job(session, job)
+    with open_market(where) as market:
+        found = market.job(job)
         if found.status().status == "queued":
-            tell(f"Job {job} is queued, and has no log yet.")
+            tell(f"Job {found.id} is queued, and has no log yet.")
         if as_json:
             show_json(list(found.logs(follow)))
         else:

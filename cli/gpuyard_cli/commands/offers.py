@@ -1,3 +1,5 @@
+"""`gpuyard offers`: what is for rent."""
+
 from typing import Annotated
 
 import typer
@@ -13,12 +15,10 @@ def offers(
     as_json: Json = False,
 ) -> None:
     """List the clusters for rent, and their prices."""
-    from gpuyard._io.offers import listed_clusters
-    from gpuyard_cli.support.connection import open_session
-    from gpuyard_cli.views.clusters import show_clusters
+    from gpuyard_cli.support.connection import open_market
+    from gpuyard_cli.views.offers import show_offers
 
-    with open_session(where) as session:
-        clusters = listed_clusters(session.reader, gpu)
-        show_clusters(clusters, session.reader.currency, as_json)
-    if not clusters:
+    with open_market(where) as market:
+        show_offers(listed := market.offers(gpu), market.currency, as_json)
+    if not listed:
         tell("No such cluster is listed." if gpu else "No cluster is listed in this market.")

@@ -1,3 +1,5 @@
+"""`gpuyard revoke`: ending a membership."""
+
 from gpuyard_cli.support.options import Json, Member, Where, Yes, in_market
 from gpuyard_cli.support.terminal import show, show_json
 
@@ -5,13 +7,13 @@ from gpuyard_cli.support.terminal import show, show_json
 @in_market
 def revoke(where: Where, address: Member, yes: Yes = False, as_json: Json = False) -> None:
     """End a membership. Its tasks run on, and its money stays its own."""
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.chain import open_chain
     from gpuyard_protocol.chain.members import Members
     from gpuyard_protocol.model.addresses import parse_address
 
     member = parse_address(address)
-    with open_session(where) as session:
-        paused = Members(session.reader, session.sender).revoke(member)
+    with open_chain(where) as (reader, sender):
+        paused = Members(reader, sender).revoke(member)
     if as_json:
         show_json({"revoked": member, "paused_clusters": paused})
     else:

@@ -9,7 +9,6 @@ from gpuyard_cli.support import terminal
 from gpuyard_cli.support.groups import group
 from gpuyard_cli.support.options import Json, Where, in_market
 from gpuyard_cli.support.service_log import start_service_log
-from gpuyard_protocol.errors import InputError
 
 
 @in_market
@@ -20,7 +19,7 @@ def serve(
     ] = None,
     host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="P", help="The port to listen on.")] = 8080,
-    poll: Annotated[float, typer.Option(metavar="S", help="Seconds between looks at the chain.")] = 2,
+    poll: Annotated[float, typer.Option(metavar="S", help="Seconds between polls of the chain.")] = 2,
     presets: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Images for jobs that name none.")
     ] = None,
@@ -53,18 +52,11 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show each GPU's queue, success and weight."""
-    from contextlib import closing
-
-    from gpuyard._io.stats_client import StatsService
+    from gpuyard import read_stats
     from gpuyard_protocol.model.labels import normalise
     from gpuyard_protocol.wire.estimates import framework_record
 
-    if (url := where.config().stats) is None:
-        raise InputError(
-            "No stats service is set. Set GPUYARD_STATS, or start one with `gpuyard stats serve`."
-        )
-    with closing(StatsService(url)) as service:
-        document = service.document()
+    document = read_stats(where.config().stats)
     if as_json:
         terminal.show_json(document.model_dump(by_alias=True))
         return

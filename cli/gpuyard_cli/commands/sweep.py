@@ -1,11 +1,13 @@
+"""`gpuyard sweep`: one job for each row of a CSV file."""
+
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from gpuyard_cli.support.options import Detach, DryRun, Json, Where, Yes, in_market, job_number
+from gpuyard_cli.support.options import Detach, DryRun, Json, Where, Yes, in_market
 from gpuyard_cli.support.terminal import tell
-from gpuyard_protocol.errors import Error, InputError
 
 
 @in_market
@@ -40,49 +42,41 @@ def sweep(
     """Run one job for each row of a CSV file. Run it again to continue it."""
     from contextlib import closing
 
-    from filelock import Timeout
+    from gpuyard import JobFile, Quote
+    from gpuyard_cli.support.connection import open_market
+    from gpuyard_cli.views.quote import confirm_quote, show_quote
+    from gpuyard_cli.views.sweep import are_fetched, show_sweep
+    from gpuyard_cli.views.sweep_progress import SweepProgress
 
-    from gpuyard._request.job_file import open_job_file
-    from gpuyard._submit.inputs import Supplies
-    from gpuyard._sweep.params import read_rows
-    from gpuyard._sweep.submit import Launch
-    from gpuyard._sweep.sweep import Sweep
-    from gpuyard_cli.support.connection import open_session
-    from gpuyard_cli.views import sweep as sweeps
-    from gpuyard_cli.views.quote import agree, show_quote
+    file, sends_files = JobFile.read(job_file), False
 
-    file, rows = open_job_file(job_file), read_rows(params, decimal, all_rows=all_rows)
-    name = name or file.request.get("name") or params.stem
-    if job_number(name) is not None:
-        raise InputError(f"A sweep's name cannot be a number, as {name} is. Give it another with --name.")
-    with (
-        open_session(where) as session,
-        closing(Sweep(session, name, create=True)) as found,
-        closing(Supplies(session)) as supplies,
-    ):
-        try:
-            session.leaving.enter_context(found.record.lock.acquire(blocking=False))
-        except Timeout:
-            raise Error(f"Another process runs the sweep {name}. `gpuyard status {name}` shows it.") from None
-        if not dry_run:
-            found.make_sure()
-        with file.naming_lines():
-            launch = Launch(session, found, supplies, file.request, rows, params)
-        currency, done = session.reader.currency, len(rows) - len(launch.pending)
-        if launch.continues:
-            tell(
-                f"The sweep {name} has submitted {done} of these {len(rows)} rows, and goes on with the code "
-                "and images that it began with. --name starts another."
-            )
-        if dry_run and launch.sample:
-            return show_quote(launch.sample, len(launch.pending), currency, as_json, supplies)
+    def confirm(quote: Quote) -> None:
+        nonlocal sends_files
+        sends_files = bool(quote.upload_size)
+        confirm_quote(quote, market.currency, yes)
+
+    with open_market(where) as market, file.naming_lines():
+        found = market.sweep(file.settings, params, name=name, decimal=decimal, all_rows=all_rows)
+        if dry_run and (quote := found.quote()):
+            return show_quote(quote, market.currency, as_json)
         if dry_run:
-            return sweeps.show_sweep(found, found.standings(), None, currency, as_json)
-        folder = None if detach else sweeps.claim_folder(found, output, fresh=not launch.continues)
-        if launch.sample:
-            agree(launch.sample, len(launch.pending), currency, yes)
-        launch.begin()
-        standings = sweeps.drive(session, found, launch, max_parallel, folder)
-        fetched = folder is None or not found.fetch(standings, folder)
-        sweeps.show_sweep(found, standings, folder, currency, as_json)
-    raise typer.Exit(0 if detach or (fetched and all(one.status == "finished" for one in standings)) else 1)
+            return show_sweep(found, found.rows(), None, market.currency, as_json)
+        folder, progress = None if detach else output or found.default_folder, SweepProgress(found)
+        try:
+            with closing(progress):
+                start = found.submit if detach else partial(found.run, folder)
+                rows = start(max_parallel=max_parallel, confirm=confirm, on_update=progress.update)
+        except KeyboardInterrupt:
+            if progress.has_begun:
+                _explain_interrupt(found.name, sends_files)
+            raise
+        show_sweep(found, rows, folder, market.currency, as_json)
+    raise typer.Exit(
+        0 if detach or (are_fetched(rows) and all(row.status == "finished" for row in rows)) else 1
+    )
+
+
+def _explain_interrupt(name: str, sends_files: bool) -> None:
+    tell(f"\nIts jobs go on. The same command continues it, and `gpuyard cancel {name}` stops it.")
+    if sends_files:
+        tell("Continue it now: with no bucket, a job that starts meanwhile may fail for want of its files.")

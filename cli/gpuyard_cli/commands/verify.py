@@ -1,3 +1,5 @@
+"""`gpuyard verify`: whether a market's contract is ours."""
+
 from contextlib import closing
 
 from gpuyard_cli.support.options import Json, Where, in_market
@@ -17,19 +19,19 @@ def verify(where: Where, as_json: Json = False) -> None:
     with closing(Node(config.need_rpc())) as node:
         reader = Reader(node, config.need_scheduler())
         found, rules, currency = provenance(reader), reader.rules, reader.currency
-        facts = {
+        fields = {
             "scheduler": reader.market.scheduler,
             "chain_id": node.chain_id,
             "deployed_in": found.creation,
         }
     if found.creation is None:
         raise Error(
-            f"No transaction deployed this release's contract at {facts['scheduler']}. It is other code, or "
+            f"No transaction deployed this release's contract at {fields['scheduler']}. It is other code, or "
             "another release's, or came from a factory.\nPut no money in it unless you have read its source."
         )
     windows = {"start_window": rules.start_window, "grace": rules.grace, "min_heartbeat": rules.min_heartbeat}
     report(
-        facts
+        fields
         | {"token": rules.token, "gate": rules.gate}
         | {"stake": Money(rules.stake, currency), "penalty": Money(rules.penalty, currency)}
         | {name: seconds if as_json else format_duration(seconds) for name, seconds in windows.items()},

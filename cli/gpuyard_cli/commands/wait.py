@@ -1,3 +1,5 @@
+"""`gpuyard wait`: waiting for a job to end."""
+
 from typing import Annotated
 
 import typer
@@ -14,12 +16,11 @@ def wait(
     as_json: Json = False,
 ) -> None:
     """Wait for a job to end. Exits 0 only if it finished."""
-    from gpuyard import Job
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.job import headline, show_outcome
 
-    with open_session(where) as session:
-        for outcome in Job(session, job).watch(timeout):
+    with open_market(where) as market:
+        for outcome in market.job(job).watch(timeout):
             tell(headline(outcome))
-        show_outcome(outcome, session.reader.currency, as_json)
+        show_outcome(outcome, market.currency, as_json)
     raise typer.Exit(0 if outcome.status == "finished" else 1)

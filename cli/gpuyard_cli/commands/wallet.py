@@ -10,15 +10,12 @@ from gpuyard_cli.support.options import Json, Where, Yes, in_market
 from gpuyard_cli.support.terminal import Money, confirm, report, tell
 
 if TYPE_CHECKING:
-    from gpuyard._session import Session
-    from gpuyard_protocol.local.account import Account
+    from gpuyard import Market
 
 
 def new(as_json: Json = False) -> None:
     """Make a key, and store it under a password."""
-    from gpuyard_protocol.local.keys import new_key
-
-    _store(new_key(), as_json)
+    _store(None, as_json)
 
 
 def import_(as_json: Json = False) -> None:
@@ -28,26 +25,23 @@ def import_(as_json: Json = False) -> None:
     from gpuyard_protocol.local.keys import key_from_environment, parse_key
 
     if sys.stdin.isatty():
-        _store(key_from_environment() or parse_key(getpass.getpass("Private key: ")), as_json)
+        account = key_from_environment() or parse_key(getpass.getpass("Private key: "))
     else:
         piped = sys.stdin.read(1000).removeprefix("\ufeff").strip()
-        _store((None if piped else key_from_environment()) or parse_key(piped, "Standard input"), as_json)
+        account = (None if piped else key_from_environment()) or parse_key(piped, "Standard input")
+    _store(bytes(account.key).hex(), as_json)
 
 
 @in_market
 def balance(where: Where, as_json: Json = False) -> None:
     """Show what is in the wallet, in the market and in escrow."""
-    from gpuyard._track.job_list import live_tasks
-    from gpuyard_cli.support.connection import open_session
-    from gpuyard_protocol.chain.rpc.clock import ChainClock
+    from gpuyard_cli.support.connection import open_market
 
-    with open_session(where) as session:
-        live, now = live_tasks(session), ChainClock().now(session.node.block())
-        escrow = Money(sum(task.terms.escrow for task in live), session.reader.currency)
-        report(_holdings(session) | {"escrow": escrow}, as_json)
-    for task in live:
-        if task.is_overdue(now):
-            tell(f"Job {task.job} is overdue. `gpuyard cancel {task.job}` frees its escrow.")
+    with open_market(where) as market:
+        escrow = market.wallet.escrow()
+        report(_holdings(market) | {"escrow": Money(escrow.amount, market.currency)}, as_json)
+    for job in escrow.overdue_jobs:
+        tell(f"Job {job} is overdue. `gpuyard cancel {job}` frees its escrow.")
 
 
 @in_market
@@ -59,12 +53,12 @@ def deposit(
     as_json: Json = False,
 ) -> None:
     """Move money from the wallet into the market. `run` does that by itself."""
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.connection import open_market
 
-    with open_session(where) as session:
-        money = Money(session.reader.currency.parse(amount), session.reader.currency)
-        session.funds.deposit(money.amount, _other_account(session, to, money, yes))
-        report({"deposited": money} | _holdings(session), as_json)
+    with open_market(where) as market:
+        money = Money(market.currency.parse(amount), market.currency)
+        market.wallet.deposit(amount, _other_account(market, to, money, yes))
+        report({"deposited": money} | _holdings(market), as_json)
 
 
 @in_market
@@ -76,52 +70,45 @@ def withdraw(
     as_json: Json = False,
 ) -> None:
     """Move money from the market into the wallet."""
-    from gpuyard_cli.support.connection import open_session
+    from gpuyard_cli.support.connection import open_market
 
-    with open_session(where) as session:
-        currency = session.reader.currency
-        money = Money(session.funds.in_market() if amount == "all" else currency.parse(amount), currency)
-        session.funds.withdraw(money.amount, _other_account(session, to, money, yes))
-        report({"withdrawn": money} | _holdings(session), as_json)
+    with open_market(where) as market:
+        currency = market.currency
+        money = Money(market.wallet.balance() if amount == "all" else currency.parse(amount), currency)
+        exact = currency.format(money.amount).partition(" ")[0]  # The balance may grow while we ask.
+        market.wallet.withdraw(exact, _other_account(market, to, money, yes))
+        report({"withdrawn": money} | _holdings(market), as_json)
 
 
-def _other_account(session: "Session", given: str | None, money: Money, yes: bool) -> str | None:
-    from gpuyard_cli.support.recipients import check_recipient
+def _other_account(market: "Market", given: str | None, money: Money, yes: bool) -> str | None:
     from gpuyard_protocol.model.addresses import parse_address
 
-    if given is None or (address := parse_address(given)) == session.account.address:
+    if given is None or (address := parse_address(given)) == market.wallet.address:
         return None
-    confirm(f"This gives {money} to {address}.{check_recipient(session.reader, address)}", yes)
+    warning = market.wallet.check_recipient(address)
+    confirm(f"This gives {money} to {address}." + (f" {warning}" if warning else ""), yes)
     return address
 
 
-def _holdings(session: "Session") -> dict[str, object]:
-    from gpuyard_protocol.chain.contract.tokens import currency_of
-
-    address, currency = session.account.address, session.reader.currency
-    gas = Money(session.node.balance(address), currency_of(session.node, None))
+def _holdings(market: "Market") -> dict[str, object]:
+    holdings = market.wallet.holdings()
     return {
-        "address": address,
-        "wallet": Money(session.funds.in_wallet(), currency),
-        "gas": gas if session.reader.rules.token else None,
-        "balance": Money(session.funds.in_market(), currency),
+        "address": market.wallet.address,
+        "wallet": Money(holdings.wallet, market.currency),
+        "gas": None if holdings.gas is None else Money(holdings.gas, holdings.gas_currency),
+        "balance": Money(holdings.balance, market.currency),
     }
 
 
-def _store(account: "Account", as_json: bool) -> None:
+def _store(private_key: str | None, as_json: bool) -> None:
+    from gpuyard import create_keystore
     from gpuyard_cli.support.connection import choose_password
-    from gpuyard_protocol.local.keys import (
-        key_from_environment,
-        keystore_path,
-        refuse_to_replace,
-        write_keystore,
-    )
+    from gpuyard_protocol.local.keys import key_from_environment
 
-    refuse_to_replace(keystore_path())
-    write_keystore(keystore_path(), account, choose_password())
-    report({"address": account.address, "keystore": str(keystore_path())}, as_json)
+    keystore = create_keystore(choose_password, private_key)
+    report({"address": keystore.address, "keystore": str(keystore.path)}, as_json)
     tell("Back up that file and its password. Nobody can recover them.")
-    if (other := key_from_environment()) and other.address != account.address:
+    if (other := key_from_environment()) and other.address != keystore.address:
         tell("GPUYARD_PRIVATE_KEY is set, and wins over this key until you unset it.")
 
 

@@ -4,11 +4,12 @@ import atexit
 import getpass
 import os
 import sys
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
-from gpuyard._session import Session
+import gpuyard
 from gpuyard_cli.support.options import Where
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.account import Account
@@ -18,11 +19,20 @@ if TYPE_CHECKING:
     from gpuyard_cli.support.progress import Screen
 
 
-def open_session(where: Where) -> closing[Session]:
-    session = Session(where.config(), unlock_key)
-    if sys.stderr.isatty():
-        session.progress = lambda label, total: screen().bar(label, total)
-    return closing(session)
+@contextmanager
+def open_market(where: Where, *, may_ask: bool = True) -> Iterator["gpuyard.Market"]:
+    """Leaving it waits for no upload. A command that stays for one says so first."""
+    market = gpuyard.connect(
+        rpc=where.rpc,
+        scheduler=where.scheduler,
+        stats=where.stats,
+        ask_password=_ask_password if may_ask and sys.stdin.isatty() else None,
+        progress=_progress_bar if sys.stderr.isatty() else None,
+    )
+    try:
+        yield market
+    finally:
+        market.close(wait=False)
 
 
 @cache
@@ -46,6 +56,10 @@ def choose_password() -> str:
     if not password:
         raise InputError("A keystore needs a password. Type one at a terminal, or set GPUYARD_PASSWORD.")
     return password
+
+
+def _progress_bar(label: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+    return screen().bar(label, total)
 
 
 def _ask_password() -> str:

@@ -1,3 +1,5 @@
+"""Commands and groups of commands, as all of ours behave."""
+
 from collections.abc import Callable
 from copy import copy
 from typing import Any
@@ -12,7 +14,9 @@ class Command(TyperCommand):
     """Refuses a flag that is given twice with two values, where the last would win in silence."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        single = [copy(one) for one in self.params if isinstance(one, TyperOption) and not one.multiple]
+        single = [
+            copy(param) for param in self.params if isinstance(param, TyperOption) and not param.multiple
+        ]
         parser = self.make_parser(ctx)
         for option in single:
             option.multiple = True

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from gpuyard_protocol.model.text import printable
 
-_FACTS = ("task", "cluster", "reason", "cause", "check")
+_EXTRA_FIELDS = ("task", "cluster", "reason", "cause", "check")
 
 
 class _Text(logging.Formatter):
@@ -19,7 +19,9 @@ class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         fields = {"time": moment, "level": record.levelname.lower(), "message": super().format(record)}
-        return json.dumps(fields | {name: getattr(record, name) for name in _FACTS if hasattr(record, name)})
+        return json.dumps(
+            fields | {name: getattr(record, name) for name in _EXTRA_FIELDS if hasattr(record, name)}
+        )
 
 
 def start_service_log(*, as_json: bool = False) -> None:

@@ -70,11 +70,11 @@ def confirm(question: str, yes: bool) -> None:
         raise Error("Nothing was sent.")
 
 
-def report(facts: Mapping[str, object], as_json: bool) -> None:
-    """Facts as JSON or as lines. An amount is a decimal string in one, and has its symbol in the other."""
+def report(fields: Mapping[str, object], as_json: bool) -> None:
+    """Fields as JSON or as lines. An amount is a decimal string in one, and has its symbol in the other."""
     if as_json:
         show_json(
-            {name: str(fact.amount) if isinstance(fact, Money) else fact for name, fact in facts.items()}
+            {name: str(value.amount) if isinstance(value, Money) else value for name, value in fields.items()}
         )
     else:
-        show_fields({name.replace("_", " "): fact for name, fact in facts.items()})
+        show_fields({name.replace("_", " "): value for name, value in fields.items()})

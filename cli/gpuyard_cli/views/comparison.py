@@ -14,28 +14,28 @@ def compare_and_show(job: Job, folder: Path, currency: Currency, as_json: bool) 
     found = job.compare(folder)
     groups = {"agrees": found.agreeing, "differs": found.differing, "missing": found.missing}
     judged = sorted(
-        ((one, word) for word, group in groups.items() for one in group), key=lambda pair: pair[0].job
+        ((outcome, word) for word, group in groups.items() for outcome in group), key=lambda pair: pair[0].job
     )
     if as_json:
-        replicas = [outcome_json(one) | {"verdict": word} for one, word in judged]
+        replicas = [outcome_json(outcome) | {"verdict": word} for outcome, word in judged]
         show_json({"result_digest": found.result_digest, "replicas": replicas})
     else:
         rows = [
             (
-                one.job,
-                one.provider,
-                one.reason,
-                Money(one.cost, currency),
-                (one.result_digest or "-")[:16],
+                outcome.job,
+                outcome.provider,
+                outcome.reason,
+                Money(outcome.cost, currency),
+                (outcome.result_digest or "-")[:16],
                 word,
             )
-            for one, word in judged
+            for outcome, word in judged
         ]
         show_table(("job", "provider", "ended", "cost", "digest", "verdict"), rows)
     if found.result_digest:
         tell(f"{len(found.agreeing)} of {len(judged)} replicas agree, and their result is in {folder}.")
     else:
         tell("No result came from over half of the replicas. `gpuyard fetch JOB DIR` gets each one's own.")
-    for one in found.differing if found.agreeing else ():
-        tell(f"The result of job {one.job}, from provider {one.provider}, differs.")
+    for outcome in found.differing if found.agreeing else ():
+        tell(f"The result of job {outcome.job}, from provider {outcome.provider}, differs.")
     return len(found.agreeing) == len(judged)

@@ -22,8 +22,10 @@ _STATS_TIMEOUT = 60
 
 def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], None]) -> dict[str, object]:
     os.environ["GPUYARD_HOME"] = str(home)  # The user's own config and records stay out of it.
-    where = {"rpc": devnet.rpc, "scheduler": devnet.scheduler, "stats": devnet.stats}
-    with gpuyard.connect(**where, private_key=devnet.accounts[0].key) as market:
+    key = devnet.accounts[0].key
+    with gpuyard.connect(
+        rpc=devnet.rpc, scheduler=devnet.scheduler, stats=devnet.stats, private_key=key
+    ) as market:
         offer, coin = market.offers()[0], Currency()
         gpu, price = offer.gpu, coin.format_price(offer.price_per_second)
         say(f"\nSubmitting a job that learns handwritten digits, for 1 {gpu} at {price}")

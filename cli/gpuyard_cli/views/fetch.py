@@ -4,31 +4,26 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from gpuyard import Error, Job, Outcome
-from gpuyard._io.channel import Kind
-from gpuyard._session import Session
-from gpuyard._track.destinations import new_folder
-from gpuyard._track.results import Fetched, NothingToFetchError
-from gpuyard._track.retention import kept
+from gpuyard import Download, Error, Job, NothingToFetchError, Outcome
+from gpuyard_cli.support.folders import new_folder
 from gpuyard_cli.support.terminal import tell
 from gpuyard_cli.views.job import local_time
-from gpuyard_protocol.model.types import Task
 from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.wire.archive import EMPTY_DIGEST
 
 EMPTY_OUTPUT = "The job's /output was empty. Only what a job writes there is its result."
 
 
-def whereabouts(what: str, fetched: Fetched, folder: Path, attempts: int) -> str:
+def whereabouts(what: str, download: Download, attempts: int) -> str:
     """A sentence with no full stop. It claims the digest only for a folder that holds nothing else."""
-    whose = f" of attempt {fetched.task.attempt}" if fetched.task.attempt != attempts else ""
-    words = f"The {what}{whose} is in {folder}"
-    if fetched.others:
+    whose = f" of attempt {download.attempt}" if download.attempt != attempts else ""
+    words = f"The {what}{whose} is in {download.folder}"
+    if download.other_files:
         return f"{words}, among other files that were there before"
-    return f"{words}, and has the digest on chain" if fetched.is_on_chain else words
+    return f"{words}, and has the digest on chain" if download.is_on_chain else words
 
 
-def collect(session: Session, job: Job, outcome: Outcome, output: Path | None) -> None:
+def fetch_all(job: Job, outcome: Outcome, output: Path | None) -> None:
     """Fetches all that the job has left. Raises if there is a result and it cannot be had."""
     is_finished, is_empty = outcome.status == "finished", outcome.result_digest == EMPTY_DIGEST
     result = checkpoint = failure = None
@@ -45,18 +40,18 @@ def collect(session: Session, job: Job, outcome: Outcome, output: Path | None) -
             checkpoint = _fetch(job, "checkpoint", None, beside / f"job-{job.id}-checkpoint", outcome)
         except Error as error:
             tell(f"The job may have left a checkpoint. {error}")
-    if fetched := result or checkpoint:
-        _tell_retention(session, fetched.task)
+    if download := result or checkpoint:
+        _tell_retention(job, download.attempt)
     if failure:
-        _tell_retention(session, session.reader.task(outcome.task))
+        _tell_retention(job, outcome.attempts)
         raise failure
 
 
-def _fetch(job: Job, kind: Kind, chosen: Path | None, default: Path, outcome: Outcome) -> Fetched | None:
+def _fetch(job: Job, kind: str, chosen: Path | None, default: Path, outcome: Outcome) -> Download | None:
     folder = None
     try:
         folder = chosen or new_folder(default)
-        fetched = job._fetch(folder, checkpoint=kind == "checkpoint")
+        download = job.download(folder, checkpoint=kind == "checkpoint")
     except NothingToFetchError:
         return None
     except Error as error:
@@ -66,14 +61,14 @@ def _fetch(job: Job, kind: Kind, chosen: Path | None, default: Path, outcome: Ou
         if folder and not chosen:
             with suppress(OSError):
                 folder.rmdir()  # Only if it is empty.
-    if fetched.digest == EMPTY_DIGEST:
+    if download.is_empty:
         return None
-    tell(f"{whereabouts(kind, fetched, folder, outcome.attempts)}.")
-    return fetched
+    tell(f"{whereabouts(kind, download, outcome.attempts)}.")
+    return download
 
 
-def _tell_retention(session: Session, task: Task) -> None:
-    if (found := kept(session, task)) and found.until:
-        until = local_time(found.until)
-        size = format_size(found.keep_bytes_per_client)
+def _tell_retention(job: Job, attempt: int) -> None:
+    if retention := job.retention(attempt):
+        until = local_time(retention.until)
+        size = format_size(retention.bytes_per_client)
         tell(f"The provider keeps these files until {until}, unless your newer jobs leave over {size} there.")

@@ -63,7 +63,7 @@ def show_log(job: Job, *, follow: bool) -> None:
 
 
 def _text_of(job: Job, follow: bool) -> Iterator[str]:
-    return codecs.iterdecode(job._log.pages(follow), "utf-8", "replace")
+    return codecs.iterdecode(job.raw_log(follow), "utf-8", "replace")
 
 
 def _view(write_line: Callable[[str], None]) -> LogLines | LogScreen:

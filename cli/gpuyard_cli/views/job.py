@@ -11,13 +11,13 @@ from gpuyard_protocol.model.units import Currency
 def show_outcome(
     outcome: Outcome, currency: Currency, as_json: bool, more: dict[str, object] | None = None
 ) -> None:
-    facts = asdict(outcome) | {"cost": Money(outcome.cost, currency)} | (more or {})
+    fields = asdict(outcome) | {"cost": Money(outcome.cost, currency)} | (more or {})
     if not as_json:
         obvious = ["task", "attempts"] if outcome.attempts == 1 else []
         obvious += ["reason", "exit_code"] if outcome.status == "finished" else []
         obvious += [] if outcome.cost or outcome.reason else ["cost"]
-        facts |= dict.fromkeys(obvious)
-    report(facts, as_json)
+        fields |= dict.fromkeys(obvious)
+    report(fields, as_json)
 
 
 def outcome_json(outcome: Outcome) -> dict[str, object]:

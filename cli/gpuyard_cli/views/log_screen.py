@@ -118,7 +118,7 @@ class LogScreen:
         if not first.strip("0"):
             self._styles = [control] if rest else []
         else:
-            self._styles = [*(one for one in self._styles if one != control), control][-_MAX_STYLES:]
+            self._styles = [*(style for style in self._styles if style != control), control][-_MAX_STYLES:]
 
     def _move_or_erase(self, letter: str, number: int) -> None:
         count = min(max(number, 1), self._size().columns)

@@ -1,83 +1,67 @@
 """What `run` and `sweep` say of a job before they spend anything on it."""
 
-from gpuyard._request.request import PUBLIC_NOTICE
-from gpuyard._submit.inputs import Supplies
-from gpuyard._submit.quote import Prepared
+from gpuyard import Currency, JobRequest, Quote
 from gpuyard_cli.support.terminal import Money, confirm, report, show_json, tell
-from gpuyard_cli.views.inputs import inputs_json, show_inputs
+from gpuyard_cli.views.files import files_json, show_files
 from gpuyard_cli.views.ranking import ranking_json, show_ranking
-from gpuyard_protocol.model.gpus import format_gpu
-from gpuyard_protocol.model.units import Currency, format_duration, format_size
+from gpuyard_protocol.model.units import format_duration, format_size
 
 
-def show_quote(job: Prepared, copies: int, currency: Currency, as_json: bool, supplies: Supplies) -> None:
-    order, spec = job.orders[0], job.need.spec
-    price = max(one.terms.max_price for one in job.orders)
-    facts: dict[str, object] = {
-        "jobs": copies * len(job.orders),
-        "gpu": format_gpu(order.gpu_class),
-        "image": order.train_image,
-        "data_image": order.data_image or None,
-        "sealed": job.need.is_sealed and not job.need.public,
+def show_quote(quote: Quote, currency: Currency, as_json: bool) -> None:
+    fields: dict[str, object] = {
+        "jobs": quote.jobs,
+        "gpu": f"{quote.gpu}:{quote.size}",
+        "image": quote.image,
+        "data_image": quote.data_image,
+        "sealed": quote.sealed,
     }
-    providers = [provider for one in job.orders for provider in one.allowed_providers]
-    sizes = {"code_size": spec.code and spec.code.size, "data_size": spec.data and spec.data.size}
-    if spec.data and spec.data.kind == "listing":
-        sizes["data_size"] = None
-    most = Money(copies * job.escrow, currency)
+    sizes = {"code_size": quote.code_size, "data_size": quote.data_size}
     if as_json:
-        facts |= sizes | {"providers": providers, "max_price_per_second": str(price)}
-        facts |= {
-            "time_limit": order.terms.time_limit,
-            "max_cost": str(most.amount),
-            "obstacle": job.obstacle,
+        fields |= sizes | {
+            "providers": quote.providers,
+            "max_price_per_second": str(quote.max_price_per_second),
+            "time_limit": quote.time_limit,
+            "max_cost": str(quote.max_cost),
+            "obstacle": quote.obstacle,
+            "clusters": ranking_json(quote.ranking),
+            "files": files_json(quote.files),
         }
-        show_json(facts | {"clusters": ranking_json(job.ranking)} | inputs_json(supplies, job.need))
+        show_json(fields)
         return
-    facts |= {name: format_size(size) if size else None for name, size in sizes.items()}
-    facts["sealed"] = "to you and to these providers" if facts["sealed"] else None
-    facts |= {"providers": ", ".join(providers) or None, "max_price": currency.format_price(price)}
-    facts |= {"time_limit": format_duration(order.terms.time_limit), "max_cost": f"{most}, plus gas"}
-    report(facts, as_json)
-    show_inputs(supplies, job.need)
-    show_ranking(job.ranking, currency)
-    _warn(job)
-    if job.need.is_exposed:
-        tell(PUBLIC_NOTICE)
-    tell("Nothing was sent.")
+    fields |= {name: format_size(size) if size else None for name, size in sizes.items()}
+    fields |= {
+        "sealed": "to you and to these providers" if quote.sealed else None,
+        "providers": ", ".join(quote.providers) or None,
+        "max_price": currency.format_price(quote.max_price_per_second),
+        "time_limit": format_duration(quote.time_limit),
+        "max_cost": f"{Money(quote.max_cost, currency)}, plus gas",
+    }
+    report(fields, as_json)
+    show_files(quote.files)
+    show_ranking(quote.ranking, currency)
+    for line in filter(None, (*quote.warnings, quote.public_notice, "Nothing was sent.")):
+        tell(line)
 
 
-def agree(job: Prepared, copies: int, currency: Currency, yes: bool) -> None:
+def tell_choices(quote: Quote, settings: JobRequest) -> None:
+    """Says what we chose where the user left it open."""
+    if quote.image != settings.get("image") or quote.gpu != settings["gpu"].strip().lower().partition(":")[0]:
+        tell(f"It will run {quote.image} on {quote.gpu}:{quote.size}.")
+
+
+def confirm_quote(quote: Quote, currency: Currency, yes: bool) -> None:
     """Returns only if the user agrees to the cost, and to any providers that we chose to read the secrets."""
-    _warn(job)
-    questions, terms, count = [], job.orders[0].terms, copies * len(job.orders)
-    if job.need.is_exposed:
-        questions.append(PUBLIC_NOTICE)
-    if job.proposed:
-        listed = "".join(f"\n  {provider}" for provider in job.proposed)
+    for warning in quote.warnings:
+        tell(warning)
+    questions = [quote.public_notice] if quote.public_notice else []
+    if quote.secret_readers:
+        listed = "".join(f"\n  {provider}" for provider in quote.secret_readers)
         tell(f"These providers rank best. --provider names others.{listed}")
         questions.append("They will be able to read the job's secrets, logins and bucket URLs.")
-    if job.escrow:
-        price = currency.format_price(max(one.terms.max_price for one in job.orders))
-        who = "This job costs" if count == 1 else f"These {count} jobs cost"
-        rate = f"{price} for {format_duration(terms.time_limit)}{'' if count == 1 else ' each'}"
-        questions.append(f"{who} at most {currency.format(copies * job.escrow, 6)} ({rate}), plus gas.")
+    if quote.max_cost:
+        price = currency.format_price(quote.max_price_per_second)
+        who = "This job costs" if quote.jobs == 1 else f"These {quote.jobs} jobs cost"
+        rate = f"{price} for {format_duration(quote.time_limit)}{'' if quote.jobs == 1 else ' each'}"
+        questions.append(f"{who} at most {currency.format(quote.max_cost, 6)} ({rate}), plus gas.")
     if questions:
         confirm("\n".join(questions), yes)
-
-
-def _warn(job: Prepared) -> None:
-    need = job.need
-    if job.obstacle:
-        tell(f"{job.obstacle} The job will wait.")
-    if need.spec.uploads and not need.has_bucket:
-        size = format_size(sum(one.size for one in need.spec.uploads))
-        tell(
-            f"With no bucket, this machine sends the job its files ({size}) when it gets a provider, "
-            "and again for a retry. Stay until then."
-        )
-    if need.terms.resumable and not need.has_bucket:
-        tell(
-            "A resumable job pays for a failed attempt, for the sake of its checkpoint. With no bucket that "
-            "stays on its provider, from which you can fetch it. A retry elsewhere starts without it."
-        )

@@ -2,25 +2,23 @@
 
 from collections.abc import Sequence
 
-from gpuyard._placement.ranking import Verdict
+from gpuyard import Currency, RankedCluster
 from gpuyard_cli.support.terminal import show, show_table
-from gpuyard_protocol.model.gpus import format_gpu
-from gpuyard_protocol.model.units import Currency
 
 _MAX_SHOWN = 30
 
 
-def show_ranking(ranking: Sequence[Verdict], currency: Currency) -> None:
+def show_ranking(ranking: Sequence[RankedCluster], currency: Currency) -> None:
     rows = [
         (
-            one.cluster.index,
-            format_gpu(one.cluster.gpu_class),
-            one.verdict,
-            currency.format_price(one.cluster.price),
-            f"{one.score:.3g}" if one.terms else None,
-            one.reason or ", ".join(f"{name} {value:.2g}" for name, value in one.terms.items()),
+            ranked.cluster,
+            f"{ranked.gpu}:{ranked.size}",
+            ranked.status,
+            currency.format_price(ranked.price_per_second),
+            None if ranked.score is None else f"{ranked.score:.3g}",
+            ranked.reason or ", ".join(f"{name} {value:.2g}" for name, value in ranked.terms.items()),
         )
-        for one in ranking[:_MAX_SHOWN]
+        for ranked in ranking[:_MAX_SHOWN]
     ]
     if rows:
         show("")
@@ -29,17 +27,17 @@ def show_ranking(ranking: Sequence[Verdict], currency: Currency) -> None:
         show("--json has more.")
 
 
-def ranking_json(ranking: Sequence[Verdict]) -> list[dict[str, object]]:
+def ranking_json(ranking: Sequence[RankedCluster]) -> list[dict[str, object]]:
     return [
         {
-            "cluster": one.cluster.index,
-            "gpu": format_gpu(one.cluster.gpu_class),
-            "provider": one.cluster.provider,
-            "price_per_second": str(one.cluster.price),
-            "verdict": one.verdict,
-            "score": one.score if one.terms else None,
-            "terms": dict(one.terms),
-            "reason": one.reason,
+            "cluster": ranked.cluster,
+            "gpu": f"{ranked.gpu}:{ranked.size}",
+            "provider": ranked.provider,
+            "price_per_second": str(ranked.price_per_second),
+            "verdict": ranked.status,
+            "score": ranked.score,
+            "terms": ranked.terms,
+            "reason": ranked.reason,
         }
-        for one in ranking
+        for ranked in ranking
     ]

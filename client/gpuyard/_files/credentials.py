@@ -46,7 +46,7 @@ _OUR_SETTINGS = (
 def is_credential(path: str, content: bytes) -> bool:
     """`path` starts with the name of the folder that is sent. `content` is empty for a large file."""
     if _CONTENTS.match(content) or (
-        path.endswith(".toml") and all(one.search(content) for one in _OUR_SETTINGS)
+        path.endswith(".toml") and all(pattern.search(content) for pattern in _OUR_SETTINGS)
     ):
         return True
     if path.endswith("/.npmrc"):

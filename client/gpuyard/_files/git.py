@@ -41,7 +41,7 @@ class Listing:
 
 
 def repository_of(folder: Path) -> Path | None:
-    return next((one for one in (folder, *folder.parents) if os.path.lexists(one / ".git")), None)
+    return next((parent for parent in (folder, *folder.parents) if os.path.lexists(parent / ".git")), None)
 
 
 def list_files(top: Path, folder: Path) -> Listing | None:
@@ -61,7 +61,7 @@ def list_files(top: Path, folder: Path) -> Listing | None:
     return Listing(
         _with_parents(folder, (name for _, _, name in entries)),
         _with_parents(folder, others.split("\0")[:-1]),
-        frozenset(str(folder / name) for facts, _, name in entries if facts.startswith(_SUBMODULE)),
+        frozenset(str(folder / name) for info, _, name in entries if info.startswith(_SUBMODULE)),
     )
 
 

@@ -25,19 +25,21 @@ class Include:
 
     def wants(self, name: str, is_folder: bool) -> bool | None:
         """False for a pattern that starts with `!`, and None if there is none for this name."""
-        found = [one for one in self._patterns if one.matches(name.split("/"), is_folder)]
-        self.used.update(one.text for one in found)
+        found = [pattern for pattern in self._patterns if pattern.matches(name.split("/"), is_folder)]
+        self.used.update(pattern.text for pattern in found)
         return not found[-1].is_negated if found else None
 
     def names_in_full(self, name: str, is_folder: bool = False) -> bool:
         """`*.json` or `conf/` is no sign that the user knows of a key among them."""
         parts = name.split("/")
         return any(
-            one.text.rstrip("/").rpartition("/")[2].replace("\\", "") == parts[-1]
-            and one.matches(parts, is_folder)
-            for one in self._patterns
+            pattern.text.rstrip("/").rpartition("/")[2].replace("\\", "") == parts[-1]
+            and pattern.matches(parts, is_folder)
+            for pattern in self._patterns
         )
 
     def may_want_below(self, folder: str) -> bool:
         """Spares the walk of a large ignored folder."""
-        return any(one.may_match_below(folder.split("/")) for one in self._patterns if not one.is_negated)
+        return any(
+            pattern.may_match_below(folder.split("/")) for pattern in self._patterns if not pattern.is_negated
+        )

@@ -26,19 +26,23 @@ def check_selection(selection: Selection, label: str) -> None:
             f"The data has links that lead out of {selection.root}: {links}. To send what they lead to, "
             "add --include NAME, or --include '*' for all. To go without one, add --include '!NAME'."
         )
-    named = [(one, names) for one in Reason if one not in _EXPECTED and (names := _names(left_out, one))]
+    named = [
+        (reason, names)
+        for reason in Reason
+        if reason not in _EXPECTED and (names := _names(left_out, reason))
+    ]
     lines = [f"\n  {reason.value}: {names}" for reason, names in named]
     if lines:
         log.warning("Left out of the %s. `--include NAME` sends one.%s", label, "".join(lines))
     for defect in Defect:
         if names := _names(selection.defects, defect):
             log.warning("The %s has %s.\n  %s", label, defect.value, names)
-    if not any(one.source for one in selection.entries):
+    if not any(entry.source for entry in selection.entries):
         raise InputError(f"The {label} folder is empty, or all in it is left out.")
 
 
 def pack(selection: Selection, target: Path, label: str, progress: Progress) -> None:
-    total = sum(one.size for one in selection.entries)
+    total = sum(entry.size for entry in selection.entries)
     with closing(Writer(target)) as writer, progress(label, total) as advance:
         for entry in selection.entries:
             if entry.target:
@@ -47,12 +51,12 @@ def pack(selection: Selection, target: Path, label: str, progress: Progress) -> 
                 writer.add_folder(entry.name)
             else:
                 with entry.source.open("rb") as content:
-                    facts = os.fstat(content.fileno())
-                    writer.add_file(entry.name, content, facts.st_size, facts.st_mode)
-                advance(facts.st_size)
+                    info = os.fstat(content.fileno())
+                    writer.add_file(entry.name, content, info.st_size, info.st_mode)
+                advance(info.st_size)
 
 
 def _names(found: Mapping[str, Reason | Defect], kind: Reason | Defect) -> str:
-    names = [name for name, one in found.items() if one is kind]
+    names = [name for name, its_kind in found.items() if its_kind is kind]
     most = _MAX_CREDENTIALS if kind is Reason.CREDENTIAL else _MAX_NAMES
     return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if names[most:] else "")

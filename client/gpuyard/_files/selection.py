@@ -72,13 +72,17 @@ def select_code(
     place = _Place(
         folder, rules=git.rules_above(top, folder), listing=git.list_files(top, folder) if top else None
     )
-    above = [one for one in (folder, *folder.parents) if top and top in one.parents]
-    if any(git.is_ignored(one, True, place.rules) for one in above):
+    above = [parent for parent in (folder, *folder.parents) if top and top in parent.parents]
+    if any(git.is_ignored(parent, True, place.rules) for parent in above):
         # An ignored workdir was named on purpose. The patterns hold in it, but for those that match all.
         rules = tuple(
             (
                 base,
-                tuple(one for one in patterns if not git.is_ignored(folder / "\0", False, ((base, (one,)),))),
+                tuple(
+                    pattern
+                    for pattern in patterns
+                    if not git.is_ignored(folder / "\0", False, ((base, (pattern,)),))
+                ),
             )
             for base, patterns in place.rules
         )
@@ -115,8 +119,8 @@ class _Walk:
     ) -> None:
         self._root, self._is_code, self._include = root, is_code, Include(include)
         self._found = Selection(root, used_patterns=self._include.used)
-        self._private = {_real(one) for one in (env_file, config_path()) if one}
-        self._known = {_real(one): Reason.OURS for one in (config_folder(), state_folder())}
+        self._private = {_real(path) for path in (env_file, config_path()) if path}
+        self._known = {_real(folder): Reason.OURS for folder in (config_folder(), state_folder())}
         self._known |= {data: Reason.DATA} if data else {}
         self._outputs = _own_outputs()
 
@@ -125,8 +129,8 @@ class _Walk:
         found.entries = list(islice(self._below(top), MAX_ENTRIES + 1))
         if len(found.entries) > MAX_ENTRIES:
             raise InputError(f"{self._root} has over {MAX_ENTRIES} files. Pack them into fewer.")
-        sent = {self._root / one.name for one in found.entries} | {self._root}
-        for link in (one.name for one in found.entries if one.target):
+        sent = {self._root / entry.name for entry in found.entries} | {self._root}
+        for link in (entry.name for entry in found.entries if entry.target):
             if (real := _real(self._root / link)) not in sent and os.path.lexists(real):
                 found.defects[link] = Defect.LINK
         return found
@@ -135,18 +139,20 @@ class _Walk:
         if self._is_code and not place.reason:
             place = replace(place, rules=place.rules + git.rules_in(place.path, place.path / ".gitignore"))
         for path in sorted(place.path.iterdir(), key=lambda path: path.name):
-            name, facts = place.prefix + path.name, path.lstat()
-            is_folder = stat.S_ISDIR(facts.st_mode)
-            is_link = stat.S_ISLNK(facts.st_mode)
-            said = self._include.wants(name, is_folder or (is_link and os.path.isdir(path)))  # noqa: PTH112
+            name, info = place.prefix + path.name, path.lstat()
+            is_folder = stat.S_ISDIR(info.st_mode)
+            is_link = stat.S_ISLNK(info.st_mode)
+            included = self._include.wants(name, is_folder or (is_link and os.path.isdir(path)))  # noqa: PTH112
             reason = (
-                Reason.EXCLUDED if said is False else place.reason or self._reason(path, is_folder, place)
+                Reason.EXCLUDED if included is False else place.reason or self._reason(path, is_folder, place)
             )
             unasked = reason in (Reason.CACHE, Reason.OURS) and reason is not place.reason
-            if reason and (said is False or (unasked and not self._include.names_in_full(name, is_folder))):
+            if reason and (
+                included is False or (unasked and not self._include.names_in_full(name, is_folder))
+            ):
                 self._leave(name + "/" * is_folder, reason, place)
                 continue
-            wanted = place.wanted or bool(said)
+            wanted = place.wanted or bool(included)
             own = replace(place, path=path, prefix=f"{name}/", reason=reason, wanted=wanted)
             if is_folder:
                 yield from self._folder(name, own, place)
@@ -155,7 +161,7 @@ class _Walk:
             elif is_link:
                 yield from self._link(name, own)
             else:
-                yield from self._file(name, path, facts)
+                yield from self._file(name, path, info)
 
     def _reason(self, path: Path, is_folder: bool, place: _Place) -> Reason | None:
         if known := self._known.get(path):
@@ -215,14 +221,14 @@ class _Walk:
         else:
             self._found.left_out[name] = Reason.SPECIAL
 
-    def _file(self, name: str, path: Path, facts: os.stat_result) -> Iterator[Entry]:
-        if not stat.S_ISREG(facts.st_mode):
+    def _file(self, name: str, path: Path, info: os.stat_result) -> Iterator[Entry]:
+        if not stat.S_ISREG(info.st_mode):
             self._found.left_out[name] = Reason.SPECIAL
             return
-        if (facts.st_dev, facts.st_ino) in self._outputs:  # It would make each try another job.
+        if (info.st_dev, info.st_ino) in self._outputs:  # It would make each try another job.
             self._found.left_out[name] = Reason.OUTPUT
             return
-        content, given = _content(path, facts), self._root / name
+        content, given = _content(path, info), self._root / name
         is_private = path in self._private or is_credential(f"{self._root.name}/{name}", content)
         is_private = is_private or (path != given and is_credential(str(path), b""))
         if is_private and not self._include.names_in_full(name):
@@ -230,7 +236,7 @@ class _Walk:
             return
         if content.startswith(LFS_POINTER):
             self._found.defects[name] = Defect.LFS
-        yield Entry(_checked(name), path, facts.st_size)
+        yield Entry(_checked(name), path, info.st_size)
 
     def _leave(self, name: str, reason: Reason, parent: _Place) -> None:
         if reason is not parent.reason:  # Or else its folder stands for it.
@@ -244,7 +250,7 @@ def _as_git_sees(place: _Place) -> _Place:
         listing = git.list_files(path, path)
         rules = git.rules_above(path, path) if listing else place.rules
         return replace(place, listing=listing, rules=rules, by_rules=False, is_ignored=False)
-    if listing and str(path) in listing.submodules:  # Its files were copied in, and git does not look there.
+    if listing and str(path) in listing.submodules:  # Its files were copied in, and git ignores them.
         return replace(place, listing=None, is_ignored=False)
     if listing and str(path) not in listing.untracked and git.is_ignored(path, True, place.rules):
         return replace(place, is_ignored=True)
@@ -253,7 +259,7 @@ def _as_git_sees(place: _Place) -> _Place:
 
 def _is_hub_blob(link: Path, real: Path) -> bool:
     """A snapshot in Hugging Face's cache is all links into the `blobs` folder of that cache."""
-    for repository in (one.parent for one in link.parents if one.name == "snapshots"):
+    for repository in (parent.parent for parent in link.parents if parent.name == "snapshots"):
         shared = _HUB_REPOSITORY.fullmatch(repository.name) and real.is_relative_to(
             repository.parent / "blobs"
         )
@@ -267,12 +273,12 @@ def _own_outputs() -> set[tuple[int, int]]:
     found = set()
     for descriptor in (1, 2):
         with suppress(OSError):
-            found.add(((facts := os.fstat(descriptor)).st_dev, facts.st_ino))
+            found.add(((info := os.fstat(descriptor)).st_dev, info.st_ino))
     return found
 
 
-def _content(path: Path, facts: os.stat_result) -> bytes:
-    return path.read_bytes() if 0 < facts.st_size <= LARGEST_CREDENTIAL else b""
+def _content(path: Path, info: os.stat_result) -> bytes:
+    return path.read_bytes() if 0 < info.st_size <= LARGEST_CREDENTIAL else b""
 
 
 def _real(path: Path) -> Path:

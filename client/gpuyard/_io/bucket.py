@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from gpuyard._io.channel import Kind, NothingThereError, check_room
 from gpuyard._io.s3 import S3
 from gpuyard._progress import Progress
-from gpuyard._request.sources import BucketPath
+from gpuyard._request.bucket_path import BucketPath
 from gpuyard_protocol.errors import ResultError
 from gpuyard_protocol.wire.bucket import (
     LOG_SEGMENTS,

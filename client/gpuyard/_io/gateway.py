@@ -13,11 +13,10 @@ from pydantic import ValidationError
 
 from gpuyard._io.channel import DownError, Kind, NothingThereError, check_room
 from gpuyard._progress import Advance, Progress
-from gpuyard._session import Session
 from gpuyard_protocol.errors import GatewayError, InputError
 from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.config import parse_url
-from gpuyard_protocol.model.types import MarketId, Profile, Task
+from gpuyard_protocol.model.types import MarketId, Profile
 from gpuyard_protocol.wire.gateway import (
     CHECKPOINT_PATH,
     INPUT_PATH,
@@ -35,7 +34,7 @@ from gpuyard_protocol.wire.signing import GatewayRequest
 _SIGNATURE_SECONDS = 300
 _LARGEST_LOG_PAGE = 4 * 1024 * 1024
 _TRIES_WHEN_LIMITED = 10
-_TIMEOUT = 30
+DEFAULT_TIMEOUT = 30
 _MAX_LOG = 2**32
 _REFUSALS = {
     401: "refused the signature as expired. Check this machine's clock.",
@@ -51,7 +50,12 @@ class Gateway:
     """For one task."""
 
     def __init__(
-        self, profile: Profile, market: MarketId, account: Account, task: int, timeout: float = _TIMEOUT
+        self,
+        profile: Profile,
+        market: MarketId,
+        account: Account,
+        task: int,
+        timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
         self._url = profile.gateway_url.rstrip("/")
         self._market = market
@@ -189,10 +193,3 @@ def _trust_only(profile: Profile, timeout: float) -> ssl.SSLContext:
     context.check_hostname = False
     context.load_verify_locations(cadata=pem)
     return context
-
-
-def open_gateway(session: Session, task: Task, timeout: float = _TIMEOUT) -> Gateway:
-    profile = session.reader.profile(task.provider) if task.provider else None
-    if not (profile and profile.gateway_url):
-        raise GatewayError(f"The provider {task.provider} has no gateway.")
-    return Gateway(profile, session.reader.market, session.account, task.index, timeout)

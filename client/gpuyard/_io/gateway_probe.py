@@ -15,16 +15,20 @@ _TIMEOUT = 5
 _SILENT_FOR = 30  # So that a sweep does not wait for the same gateway at each batch.
 
 
-class Prober:
+class GatewayProber:
     def __init__(self) -> None:
         self._timed_out_at: dict[Profile, float] = {}
 
     def unreachable(self, profiles: Mapping[str, Profile]) -> set[str]:
         """Asks all at once. A late thread is left behind, as a name server's answer has no time-out."""
         began, answers = time.monotonic(), dict[str, bool]()
+
+        def probe(provider: str) -> None:
+            answers[provider] = _answers(profiles[provider])
+
         threads = {
             provider: threading.Thread(
-                target=lambda one: answers.update({one: _answers(profiles[one])}),
+                target=probe,
                 args=[provider],
                 daemon=True,
             )

@@ -49,9 +49,8 @@ class History:
 
     def searched(self) -> int:
         """How many of the market's first tasks are known to hold no further job of this key."""
-        self._database.execute(
-            "SELECT count(name) FROM jobs"
-        )  # Any damage shows now, and empties both tables.
+        # Any damage shows now, and empties both tables.
+        self._database.execute("SELECT count(name) FROM jobs")
         rows = self._database.execute(
             "SELECT tasks FROM searches WHERE market = ? AND client = ?", *self._owner
         )

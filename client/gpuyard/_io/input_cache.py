@@ -7,14 +7,16 @@ folder's time of change is set to when it may be removed.
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from gpuyard_protocol.local.config import state_folder
+from gpuyard_protocol.model.spec import Input
+from gpuyard_protocol.wire.archive import file_digest
 
 
-class Stash:
+class InputCache:
     def __init__(self) -> None:
         self._root = state_folder() / "inputs"
 
@@ -35,6 +37,19 @@ class Stash:
                 except OSError:  # Some disks have no links.
                     shutil.copyfile(found, link)
             self.keep(holder, seconds)
+
+    def store(self, holder: str, write: Callable[[Path], None], seconds: float) -> Input:
+        """Keeps the file that `write` makes, under its digest."""
+        self.prune()
+        write(draft := self.folder(holder) / "draft")
+        stored = Input(digest=file_digest(draft), size=draft.stat().st_size)
+        if twin := self.find(stored.digest):  # One copy is enough.
+            with suppress(OSError):
+                (link := draft.with_name("twin")).hardlink_to(twin)
+                link.replace(draft)
+        draft.replace(draft.with_name(stored.digest))
+        self.keep(holder, seconds)
+        return stored
 
     def find(self, digest: str) -> Path | None:
         return next(self._root.glob(f"*/{digest}"), None)

@@ -19,6 +19,7 @@ class Offer:
     longest_task: int
     mode: str
     available: bool
+    busy: bool
 
 
 def offer_of(cluster: Cluster) -> Offer:
@@ -31,6 +32,7 @@ def offer_of(cluster: Cluster) -> Offer:
         longest_task=cluster.longest_task,
         mode=cluster.mode.label,
         available=cluster.available,
+        busy=cluster.task is not None,
     )
 
 
@@ -40,6 +42,11 @@ def listed_clusters(reader: Reader, gpu: str | None) -> list[Cluster]:
         clusters = [cluster for gpu_class in parse_gpu(gpu) for cluster in reader.class_clusters(gpu_class)]
     else:
         models = gpu is not None and {gpu_class.gpu_id for gpu_class in parse_gpu(gpu)}
-        clusters = [one for one in reader.all_clusters() if not models or one.gpu_class.gpu_id in models]
+        clusters = [
+            cluster for cluster in reader.all_clusters() if not models or cluster.gpu_class.gpu_id in models
+        ]
     listed = (cluster for cluster in clusters if cluster.mode is not ClusterMode.RETIRED)
-    return sorted(listed, key=lambda one: (gpu_name(one.gpu_class.gpu_id), one.gpu_class.size, one.price))
+    return sorted(
+        listed,
+        key=lambda cluster: (gpu_name(cluster.gpu_class.gpu_id), cluster.gpu_class.size, cluster.price),
+    )

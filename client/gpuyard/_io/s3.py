@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuyard._io.channel import DownError, NothingThereError
 from gpuyard._progress import Advance
-from gpuyard._request.sources import BucketPath
+from gpuyard._request.bucket_path import BucketPath
 from gpuyard_protocol.errors import GatewayError
 from gpuyard_protocol.wire.archive import CHUNK
 from gpuyard_protocol.wire.bucket import URL_SECONDS

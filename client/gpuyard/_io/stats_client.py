@@ -2,23 +2,20 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Collection, Iterator
+from contextlib import closing
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from gpuyard_protocol.errors import Error
-from gpuyard_protocol.local.config import redact_url
+from gpuyard._placement.advice import Advice
+from gpuyard_protocol.errors import Error, InputError
+from gpuyard_protocol.local.config import load_config, redact_url
 from gpuyard_protocol.local.proxies import http_client
-from gpuyard_protocol.model.types import Profile
 from gpuyard_protocol.wire.stats import (
     ClusterPage,
-    ClusterRow,
     Preset,
-    ProviderRecord,
     StatsDocument,
     TaskPage,
 )
@@ -37,28 +34,7 @@ class StatsError(Error):
     """A stats service gave no usable answer."""
 
 
-@dataclass(frozen=True)
-class Advice:
-    """`profiles` come from the chain, and `unreachable` are those whose gateway has not answered us."""
-
-    stats: StatsDocument | None = None
-    clusters: Mapping[int, ClusterRow] = field(default_factory=dict)
-    providers: Mapping[str, ProviderRecord] = field(default_factory=dict)
-    profiles: Mapping[str, Profile | None] = field(default_factory=dict)
-    unreachable: frozenset[str] = frozenset()
-
-    @cached_property
-    def has_profiles(self) -> bool:
-        return any(self.profiles.values())
-
-    def with_one_more_waiting(self, gpu: str) -> "Advice":
-        if self.stats is None or (row := self.stats.gpu_stats.get(gpu)) is None:
-            return self
-        rows = self.stats.gpu_stats | {gpu: row.model_copy(update={"waiting": row.waiting + 1})}
-        return replace(self, stats=self.stats.model_copy(update={"gpu_stats": rows}))
-
-
-class StatsService:
+class StatsClient:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/")
         self._http = http_client(timeout=_TIMEOUT, headers={"Accept-Encoding": "identity"})
@@ -83,7 +59,9 @@ class StatsService:
             log.warning("%s Clusters are ranked by price alone.", error)
             return Advice()
         clusters = {row.cluster: row for page in pages for row in page.clusters}
-        return Advice(stats, clusters, {name: one for page in pages for name, one in page.providers.items()})
+        return Advice(
+            stats, clusters, {name: record for page in pages for name, record in page.providers.items()}
+        )
 
     def close(self) -> None:
         self._http.close()
@@ -107,3 +85,13 @@ class StatsService:
         except (httpx.HTTPError, ValidationError) as error:
             problem = "is not one" if isinstance(error, ValidationError) else "does not answer"
             raise StatsError(f"The stats service at {redact_url(self._url)} {problem}.") from None
+
+
+def read_stats(url: str | None = None) -> StatsDocument:
+    """Each GPU's queue and record, from this stats service or else from the one in your settings."""
+    if (url := load_config(stats=url).stats) is None:
+        raise InputError(
+            "No stats service is set. Set GPUYARD_STATS, or start one with `gpuyard stats serve`."
+        )
+    with closing(StatsClient(url)) as client:
+        return client.document()

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from random import Random
 
-from gpuyard._io.stats_client import Advice
-from gpuyard._placement.ranking import Verdict, inability
-from gpuyard._request.request import MAX_PROVIDERS, Need
+from gpuyard._placement.advice import Advice
+from gpuyard._placement.ranking import Candidate, inability
+from gpuyard._request.model import MAX_PROVIDERS
+from gpuyard._request.request import ParsedRequest
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode, Order
@@ -21,39 +22,51 @@ class NoProviderError(InputError):
 
 
 def allowed_providers(
-    need: Need, order: Order, ranking: Sequence[Verdict], advice: Advice, random: Random
+    request: ParsedRequest, order: Order, ranking: Sequence[Candidate], advice: Advice, random: Random
 ) -> tuple[str, ...]:
     """Empty if anyone may take the job. `order` is what the whole ranking gives."""
-    ranking = [one for one in ranking if one.cluster.gpu_class == order.gpu_class]
-    unable = {one.cluster: why for one in ranking if (why := inability(need, one.cluster, advice))}
-    if need.providers:
-        return _able_among_named(need, order, unable, advice)
+    ranking = [candidate for candidate in ranking if candidate.cluster.gpu_class == order.gpu_class]
+    unable = {
+        candidate.cluster: why
+        for candidate in ranking
+        if (why := inability(request, candidate.cluster, advice))
+    }
+    if request.providers:
+        return _able_among_named(request, order, unable, advice)
     # The contract would match those as any other.
     in_the_way = [
-        one for one in unable if one.mode is ClusterMode.OPEN and one.price <= order.terms.max_price
+        cluster
+        for cluster in unable
+        if cluster.mode is ClusterMode.OPEN and cluster.price <= order.terms.max_price
     ]
-    able = [one for one in ranking if one.cluster not in unable]
-    if not able and (need.is_sealed or any(one.mode is ClusterMode.OPEN for one in unable)):
-        raise _nobody(need, order, unable)
-    if not (need.is_sealed or in_the_way):
+    able = [candidate for candidate in ranking if candidate.cluster not in unable]
+    if not able and (request.is_sealed or any(cluster.mode is ClusterMode.OPEN for cluster in unable)):
+        raise _nobody(request, order, unable)
+    if not (request.is_sealed or in_the_way):
         return ()
-    fitting = [one for one in able if one.verdict != "rejected"]
-    if need.needs_gateway:
-        fitting = [one for one in fitting if one.cluster.provider not in advice.unreachable] or fitting
-    if need.sources.are_sealed:
-        return providers_of(fitting or able)[: max(_WITH_CREDENTIALS, need.replicas)]
-    if need.replicas > 1 or not fitting:
+    fitting = [candidate for candidate in able if candidate.status != "rejected"]
+    if request.needs_gateway:
+        fitting = [
+            candidate for candidate in fitting if candidate.cluster.provider not in advice.unreachable
+        ] or fitting
+    if request.sources.are_sealed:
+        return providers_of(fitting or able)[: max(_WITH_CREDENTIALS, request.replicas)]
+    if request.replicas > 1 or not fitting:
         return providers_of(fitting or able)[:MAX_PROVIDERS]
-    affordable = [one for one in fitting if one.cluster.price <= order.terms.max_price] or fitting
+    affordable = [
+        candidate for candidate in fitting if candidate.cluster.price <= order.terms.max_price
+    ] or fitting
     if order.preferred_clusters:
-        return providers_of(affordable)[: max(_FEWEST, need.terms.retries + 1)]
+        return providers_of(affordable)[: max(_FEWEST, request.terms.retries + 1)]
     return _sample(affordable, random)
 
 
-def split_providers(ranking: Sequence[Verdict], replicas: int) -> list[tuple[str, ...]]:
+def split_providers(ranking: Sequence[Candidate], replicas: int) -> list[tuple[str, ...]]:
     """No provider is in two groups, so not even a retry can put two replicas on one."""
-    fitting = [one for one in ranking if one.verdict != "rejected"]
-    best_class = [one for one in fitting if one.cluster.gpu_class == fitting[0].cluster.gpu_class]
+    fitting = [candidate for candidate in ranking if candidate.status != "rejected"]
+    best_class = [
+        candidate for candidate in fitting if candidate.cluster.gpu_class == fitting[0].cluster.gpu_class
+    ]
     providers = providers_of(best_class)[:MAX_PROVIDERS]
     if len(providers) < replicas:
         raise InputError(
@@ -62,45 +75,46 @@ def split_providers(ranking: Sequence[Verdict], replicas: int) -> list[tuple[str
     return [providers[number::replicas] for number in range(replicas)]
 
 
-def providers_of(ranking: Sequence[Verdict]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(one.cluster.provider for one in ranking))
+def providers_of(ranking: Sequence[Candidate]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(candidate.cluster.provider for candidate in ranking))
 
 
-def _sample(fitting: Sequence[Verdict], random: Random) -> tuple[str, ...]:
+def _sample(fitting: Sequence[Candidate], random: Random) -> tuple[str, ...]:
     """The best, and others by their weight. If all jobs that wait had the same few, the rest would idle."""
     best, *others = providers_of(fitting)
     weights = Counter[str]()
-    for one in fitting:
-        weights[one.cluster.provider] += max(round(one.score * 10**9), 1)
+    for candidate in fitting:
+        weights[candidate.cluster.provider] += max(round(candidate.score * 10**9), 1)
     others.sort(key=lambda provider: random.expovariate(weights[provider]))
     return (best, *others)[:MAX_PROVIDERS]
 
 
 def _able_among_named(
-    need: Need, order: Order, unable: dict[Cluster, str], advice: Advice
+    request: ParsedRequest, order: Order, unable: dict[Cluster, str], advice: Advice
 ) -> tuple[str, ...]:
     """One that lists no such cluster now may do so later."""
     reasons = {cluster.provider: why for cluster, why in unable.items()}
-    for provider in need.providers if need.is_sealed else ():
+    for provider in request.providers if request.is_sealed else ():
         if not ((profile := advice.profiles[provider]) and reads_version_2(profile.encryption_key)):
             reasons[provider] = "its provider's daemon is too old, or has published no key to seal to"
-    if able := tuple(provider for provider in need.providers if provider not in reasons):
+    if able := tuple(provider for provider in request.providers if provider not in reasons):
         return able
-    first = need.providers[0]
+    first = request.providers[0]
     raise NoProviderError(
         f"None of the named providers can run this job on {format_gpu(order.gpu_class)}. "
         f"The offer of {first} is out, as {reasons[first]}."
     )
 
 
-def _nobody(need: Need, order: Order, unable: dict[Cluster, str]) -> NoProviderError:
+def _nobody(request: ParsedRequest, order: Order, unable: dict[Cluster, str]) -> NoProviderError:
     gpu = format_gpu(order.gpu_class)
-    for cluster, why in unable.items():
+    if unable:
+        cluster, why = next(iter(unable.items()))
         return NoProviderError(
             f"No cluster of {gpu} can take this job. Cluster {cluster.index} is out, as {why}."
         )
     remedy = (
-        "" if need.sources.are_sealed else " A `public` job can wait for a provider that is not there yet."
+        "" if request.sources.are_sealed else " A `public` job can wait for a provider that is not there yet."
     )
     return NoProviderError(
         f"Nobody lists {gpu}, so there is no provider to seal this job to.\n"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuyard._placement.ranking import Verdict
-from gpuyard._request.request import Need
+from gpuyard._placement.ranking import Candidate
+from gpuyard._request.request import ParsedRequest
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.gpus import KNOWN_GPUS, KNOWN_MODELS, gpu_name
 from gpuyard_protocol.model.spec import encode_spec
@@ -13,50 +13,66 @@ from gpuyard_protocol.model.types import GpuClass, Order
 from gpuyard_protocol.model.units import Currency
 
 
-def order_for(need: Need, ranking: Sequence[Verdict]) -> Order:
-    gpu_class = ranking[0].cluster.gpu_class if ranking else _class_to_wait_for(need)
-    chosen = [one.cluster for one in ranking if one.verdict == "chosen"]
+def order_for(request: ParsedRequest, ranking: Sequence[Candidate]) -> Order:
+    gpu_class = ranking[0].cluster.gpu_class if ranking else _class_to_wait_for(request)
+    chosen = [candidate.cluster for candidate in ranking if candidate.status == "chosen"]
     price = (
-        max((cluster.price for cluster in chosen), default=0) if need.max_price is None else need.max_price
+        max((cluster.price for cluster in chosen), default=0)
+        if request.max_price is None
+        else request.max_price
     )
     preferred = tuple(cluster.index for cluster in chosen if cluster.available)
-    terms = replace(need.terms, max_price=price)
+    terms = replace(request.terms, max_price=price)
     return Order(
-        need.data_image, need.train_image, gpu_class, terms, preferred, need.providers, encode_spec(need.spec)
+        request.data_image,
+        request.train_image,
+        gpu_class,
+        terms,
+        preferred,
+        request.providers,
+        encode_spec(request.spec),
     )
 
 
-def _class_to_wait_for(need: Need) -> GpuClass:
-    if not need.gpu.named:
+def _class_to_wait_for(request: ParsedRequest) -> GpuClass:
+    if not request.gpu.named:
         raise InputError("No listed cluster has such GPUs. `gpuyard offers` shows what there is.")
-    for name in (gpu_name(gpu_class.gpu_id) for gpu_class in need.gpu.named):
+    for name in (gpu_name(gpu_class.gpu_id) for gpu_class in request.gpu.named):
         if name not in KNOWN_GPUS and (nearest := suggestion(name, KNOWN_MODELS)):
             raise InputError(f"No cluster has the GPU {name}.{nearest}")
-    return need.gpu.named[0]
+    return request.gpu.named[0]
 
 
-def obstacle(need: Need, ranking: Sequence[Verdict], currency: Currency) -> str | None:
+def obstacle(request: ParsedRequest, ranking: Sequence[Candidate], currency: Currency) -> str | None:
     """Why no cluster could run the job, if none could."""
-    if ranking and ranking[0].verdict != "rejected":
+    if ranking and ranking[0].status != "rejected":
         return None
-    allowed = [one for one in ranking if not need.providers or one.cluster.provider in need.providers]
-    free = " With no highest price, it takes only a free one." if need.max_price is None else ""
+    allowed = [
+        candidate
+        for candidate in ranking
+        if not request.providers or candidate.cluster.provider in request.providers
+    ]
+    free = " With no highest price, it takes only a free one." if request.max_price is None else ""
     if not allowed:
-        who = "None of those providers" if need.providers else "Nobody"
+        who = "None of those providers" if request.providers else "Nobody"
         return f"{who} lists a cluster of that GPU and size.{free}"
-    if prices := [one.cluster.price for one in ranking if one.too_dear]:
+    if prices := [candidate.cluster.price for candidate in ranking if candidate.too_expensive]:
         return f"The cheapest cluster asks {currency.format_price(min(prices))}."
-    nearest = max(allowed, key=lambda one: one.cluster.longest_task)
+    nearest = max(allowed, key=lambda candidate: candidate.cluster.longest_task)
     return f"No cluster fits. Cluster {nearest.cluster.index} is out, as {nearest.reason}.{free}"
 
 
-def dearer_but_idle(need: Need, ranking: Sequence[Verdict], currency: Currency) -> str | None:
-    """Says so if only the default highest price keeps the job from starting now."""
-    if need.max_price is not None or any(
-        one.cluster.available for one in ranking if one.verdict != "rejected"
+def idle_above_price(request: ParsedRequest, ranking: Sequence[Candidate], currency: Currency) -> str | None:
+    """A sentence, if only the default highest price keeps the job from starting now."""
+    if request.max_price is not None or any(
+        candidate.cluster.available for candidate in ranking if candidate.status != "rejected"
     ):
         return None
-    idle = [one.cluster.price for one in ranking if one.cluster.available and one.too_dear]
+    idle = [
+        candidate.cluster.price
+        for candidate in ranking
+        if candidate.cluster.available and candidate.too_expensive
+    ]
     return (
         f"No cheap cluster is free. With --max-price, one at {currency.format_price(min(idle))} is."
         if idle

@@ -4,26 +4,35 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
-from gpuyard._request.request import Need
-from gpuyard._request.sources import BucketPath
+from gpuyard._request.bucket_path import BucketPath
+from gpuyard._request.request import ParsedRequest
 
 
-def asked(scheduler: str, needs: Sequence[Need]) -> bytes:
+def request_fingerprint(scheduler: str, requests: Sequence[ParsedRequest]) -> bytes:
     """It holds secrets, so only a keyed digest of it may be stored."""
-    return to_json(["submit", scheduler, *map(_asked, needs)], inf_nan_mode="strings")
+    return to_json(["submit", scheduler, *map(_fields, requests)], inf_nan_mode="strings")
 
 
-def _asked(need: Need) -> object:
-    spec, sources = need.spec.model_dump(mode="json"), need.sources
-    spec["env"] = sorted(need.spec.env.items())
-    if isinstance(sources.data, BucketPath) and need.spec.data:  # A listing's URLs are signed anew each time.
-        spec["data"] = [str(sources.data), need.spec.data.size]
+def _fields(request: ParsedRequest) -> object:
+    spec, sources = request.spec.model_dump(mode="json"), request.sources
+    spec["env"] = sorted(request.spec.env.items())
+    if (
+        isinstance(sources.data, BucketPath) and request.spec.data
+    ):  # A listing's URLs are signed anew each time.
+        spec["data"] = [str(sources.data), request.spec.data.size]
     elif isinstance(sources.data, str):  # A URL that names no version has a new digest each time.
         spec["data"] = sources.data
     return [
-        [need.data_image, need.train_image, need.providers, need.max_price, need.terms, need.replicas],
-        need.public,
-        sorted((one.gpu_id, one.size) for one in need.gpu.named),
+        [
+            request.data_image,
+            request.train_image,
+            request.providers,
+            request.max_price,
+            request.terms,
+            request.replicas,
+        ],
+        request.public,
+        sorted((gpu_class.gpu_id, gpu_class.size) for gpu_class in request.gpu.named),
         spec,
         [sorted(sources.secrets.items()), sorted(sources.logins), str(sources.bucket)],
     ]

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import yaml
 
-from gpuyard._request.request import JobRequest
+from gpuyard._request.model import SETTINGS, JobRequest
 from gpuyard._request.yaml_checks import at, check_scalar, check_shell_text, check_words
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.files import LineError, read_text
@@ -19,9 +19,6 @@ from gpuyard_protocol.model.text import quote, suggestion
 VERSION = 2
 _LARGEST = 64 * 1024
 _DEEPEST = 8
-_LISTS = ("registry_login", "secrets", "providers", "include")
-_WORDS = ("entrypoint", "command", "data_command")
-_SHELL_TEXTS = ("setup", "command", "data_command")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Neither YAML nor a shell takes one for a space. After a quote or in a comment it may be meant.
 _NO_BREAK_SPACE = re.compile("^[^\n\"'#\u00a0\u202f]*[\u00a0\u202f]", re.MULTILINE)
@@ -40,9 +37,15 @@ _ELSEWHERE = {
 
 @dataclass(frozen=True)
 class JobFile:
+    """A job file's settings, and the line of each."""
+
     path: Path
-    request: JobRequest
+    settings: JobRequest
     lines: dict[str, int]
+
+    @staticmethod
+    def read(path: str | os.PathLike[str]) -> "JobFile":
+        return _read(Path(path))
 
     @contextmanager
     def naming_lines(self, *, but: Collection[str] = ()) -> Iterator[None]:
@@ -57,23 +60,23 @@ class JobFile:
 
 def read_job_file(path: str | os.PathLike[str]) -> JobRequest:
     """The settings in a job file, for `market.submit(**settings)`. Its paths start from its own folder."""
-    return open_job_file(Path(path)).request
+    return JobFile.read(path).settings
 
 
-def open_job_file(path: Path) -> JobFile:
+def _read(path: Path) -> JobFile:
     if len(text := read_text(path)) > _LARGEST:
         raise InputError(f"{path} is larger than the limit of 64 KB.")
     try:
         entries = _entries(_document(text))
+        entries.pop("version", None)
         settings = {key: _value(key, node) for key, (_, node) in entries.items() if not _is_unset(node)}
     except LineError as error:
         raise InputError(f"{path}, {error}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path}, {_complaint(error, text)}") from None
-    settings.pop("version", None)
-    for key in ("workdir", "data", "env_file"):
-        if key in settings and "://" not in settings[key] and not settings[key].startswith("~"):
-            settings[key] = str(path.parent / settings[key])
+    for key, value in settings.items():
+        if SETTINGS[key].kind.syntax == "path" and "://" not in value and not value.startswith("~"):
+            settings[key] = str(path.parent / value)
     if "env_file" not in settings and (path.parent / ".env").is_file():
         settings["env_file"] = str(path.parent / ".env")
     lines = {key: name.start_mark.line + 1 for key, (name, _) in entries.items()}
@@ -111,8 +114,8 @@ def _entries(root: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     if "version" in entries and _text(node := entries["version"][1], "version") not in ("1", str(VERSION)):
         raise at(node, f"this gpuyard reads versions 1 to {VERSION}. For a newer one, upgrade gpuyard.")
     for key, (name, _) in entries.items():
-        if key != "version" and key not in JobRequest.__annotations__:
-            hint = suggestion(key, JobRequest.__annotations__)
+        if key != "version" and key not in SETTINGS:
+            hint = suggestion(key, SETTINGS)
             hint = f" Here that is {_ELSEWHERE[key]}." if key in _ELSEWHERE else hint
             raise at(name, f"{quote(name.value)} is not a known key.{hint}")
     return entries
@@ -123,34 +126,46 @@ def _is_unset(node: yaml.Node) -> bool:
 
 
 def _value(key: str, node: yaml.Node) -> Any:
-    if key == "env":
-        return _environment(node)
-    if isinstance(node, yaml.SequenceNode) and key in (*_LISTS, *_WORDS, "gpu", "setup"):
-        items = [_text(item, f"An item of {key}") for item in node.value]
-        if key in _WORDS:
-            check_words(key, node)
-        for item in node.value if key == "setup" else ():
-            check_shell_text(key, item)
-        return {"gpu": ",".join(items), "setup": "\n".join(items)}.get(key, items)
-    if key == "secrets" and isinstance(node, yaml.MappingNode):
-        raise at(
-            node, "secrets takes names, as in `secrets: [HF_TOKEN]`. Their values come from your environment."
-        )
+    syntax, is_list = SETTINGS[key].kind.syntax, isinstance(node, yaml.SequenceNode)
+    match syntax:
+        case "variables":
+            return _variables(key, node)
+        case "secret_names" if isinstance(node, yaml.MappingNode):
+            raise at(
+                node,
+                f"{key} takes names, as in `{key}: [HF_TOKEN]`. Their values come from your environment.",
+            )
+        case "list" | "secret_names":
+            return _items(key, node) if is_list else re.findall(r"[^\s,;]+", _text(node, key))
+        case "choices" if is_list:
+            return ",".join(_items(key, node))
+        case "script" if is_list:
+            lines = _items(key, node)
+            for item in node.value:
+                check_shell_text(key, item)
+            return "\n".join(lines)
+        case "words" | "command" if is_list:
+            words = _items(key, node)
+            check_words(key, cast(yaml.SequenceNode, node))
+            return words
     text = _text(node, key)
-    if key in _SHELL_TEXTS:
-        check_shell_text(key, cast(yaml.ScalarNode, node))
-    if key == "entrypoint" and " " in text.strip():
-        raise at(node, "entrypoint is a program, or a list of it and its words, such as [python, -u].")
-    if key in _LISTS:
-        return re.findall(r"[^\s,;]+", text)
-    if key in ("resumable", "public"):
-        return _TRUTHS.get(text.lower(), text)
-    if key in ("retries", "replicas") and re.fullmatch(r"[0-9]{1,9}", text):
-        return int(text)
+    match syntax:
+        case "script" | "command":
+            check_shell_text(key, cast(yaml.ScalarNode, node))
+        case "words" if " " in text.strip():
+            raise at(node, f"{key} is a program, or a list of it and its words, such as [python, -u].")
+        case "boolean":
+            return _TRUTHS.get(text.lower(), text)
+        case "integer" if re.fullmatch(r"[0-9]{1,9}", text):
+            return int(text)
     return text
 
 
-def _environment(node: yaml.Node) -> dict[str, str]:
+def _items(key: str, node: yaml.Node) -> list[str]:
+    return [_text(item, f"An item of {key}") for item in node.value]
+
+
+def _variables(key: str, node: yaml.Node) -> dict[str, str]:
     env = {}
     items: list[Any] = node.value if isinstance(node, yaml.CollectionNode) else [node]
     for item in items:
@@ -162,9 +177,9 @@ def _environment(node: yaml.Node) -> dict[str, str]:
             if _is_unset(given) and not value:
                 raise at(item, f'{quote(name)} has no value. Write "" for none, or name it in `secrets`.')
         else:
-            name, equals, value = _text(item, "An item of env").partition("=")
+            name, equals, value = _text(item, f"An item of {key}").partition("=")
             if not equals or (item is node and re.search(r"[\s,;]\w+=", value)):
-                raise at(item, "env takes `NAME: value` lines. For a value from outside, use `secrets`.")
+                raise at(item, f"{key} takes `NAME: value` lines. For a value from outside, use `secrets`.")
         if name in env:
             raise at(item, f"{quote(name)} is set twice. Keep one.")
         env[name] = value

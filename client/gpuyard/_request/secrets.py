@@ -45,7 +45,7 @@ def read_env_file(path: Path) -> dict[str, str]:
     return values
 
 
-class Vault:
+class SecretStore:
     """The environment, and then a .env file."""
 
     def __init__(self, env_file: str | None) -> None:
@@ -72,7 +72,7 @@ class Vault:
         """The variables serve one registry alone, so that its password never goes to another."""
         used = {parse_image(image).registry for image in images}
         logins = {}
-        for host in ("docker.io" if one.endswith(".docker.io") else one for one in map(str.lower, hosts)):
+        for host in ("docker.io" if name.endswith(".docker.io") else name for name in map(str.lower, hosts)):
             if host not in used:
                 raise InputError(
                     f"No image of this job is at {quote(host)}. They are at {', '.join(sorted(used))}."

@@ -1,73 +1,35 @@
-"""What a job takes from the client's own world: folders, buckets, secrets and logins."""
+"""Finding what a job takes from the client: folders, buckets, secrets and logins."""
 
 import os
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuyard._files.include import check_pattern
-from gpuyard._request.fields import Settings, about
-from gpuyard._request.secrets import Vault
+from gpuyard._request.bucket_path import BucketPath, parse_bucket_path
+from gpuyard._request.errors import about
+from gpuyard._request.model import JobRequest
+from gpuyard._request.request import Sources
+from gpuyard._request.secrets import SecretStore
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.config import parse_url
-from gpuyard_protocol.model.images import Login
 from gpuyard_protocol.model.text import quote
 
 
-@dataclass(frozen=True)
-class BucketPath:
-    bucket: str
-    key: str
-
-    def __truediv__(self, name: str) -> "BucketPath":
-        return BucketPath(self.bucket, f"{self.key.removesuffix('/')}/{name}" if self.key else name)
-
-    def __str__(self) -> str:
-        return f"s3://{self.bucket}/{self.key}"
-
-
-def parse_bucket_path(text: str) -> BucketPath:
-    match = re.fullmatch(r"[sS]3://([\w.-]{3,255})(?:/(.{0,800}))?", text.strip(), re.ASCII)
-    if not (match and text.strip().isprintable()):
-        shown = "That" if "@" in text else quote(text)
-        raise InputError(f"{shown} is not a place in a bucket. Write it like s3://team/folder/.")
-    return BucketPath(match[1], match[2] or "")
-
-
-@dataclass(frozen=True)
-class Sources:
-    workdir: Path | None = None
-    data: Path | BucketPath | str | None = field(default=None, repr=False)
-    bucket: BucketPath | None = None
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    logins: Mapping[str, Login] = field(default_factory=dict)
-    env_file: Path | None = None
-    include: tuple[str, ...] = ()  # Patterns for files to send that would be left out.
-
-    @property
-    def are_sealed(self) -> bool:
-        return bool(self.bucket or self.secrets or self.logins)
-
-    @property
-    def expires(self) -> bool:
-        return self.bucket is not None or isinstance(self.data, BucketPath)
-
-
-def sources_of(settings: Settings) -> Sources:
-    vault, given = Vault(env_file := settings.place("env_file")), settings.get("secrets")
+def sources_of(settings: JobRequest) -> Sources:
+    env_file = os.fspath(settings.get("env_file") or "") or None
+    store = SecretStore(env_file)
     with about("secrets"):
-        secrets = vault.secrets(given if isinstance(given, Mapping) else settings.several("secrets"))
+        secrets = store.secrets(settings.get("secrets") or [])
     with about("registry_login"):
-        images = [image for key in ("image", "data_image") if (image := settings.get(key))]
-        logins = vault.logins(settings.several("registry_login"), images)
+        images = [image for image in (settings.get("image"), settings.get("data_image")) if image]
+        logins = store.logins(settings.get("registry_login") or [], images)
     with about("workdir"):
-        workdir = _folder(place) if (place := settings.place("workdir")) else None
+        workdir = _folder(os.fspath(place)) if (place := settings.get("workdir")) else None
     with about("data"):
-        data = _data(place) if (place := settings.place("data")) else None
-    bucket = settings.text("bucket", parse_bucket_path)
+        data = _data(os.fspath(place)) if (place := settings.get("data")) else None
+    with about("bucket"):
+        bucket = None if (url := settings.get("bucket")) is None else parse_bucket_path(url)
     with about("include"):
-        include = tuple(map(check_pattern, settings.several("include")))
+        include = tuple(map(check_pattern, settings.get("include") or []))
     env_path = absolute(env_file) if env_file else None
     return Sources(workdir, data, bucket, secrets, logins, env_path, include)
 

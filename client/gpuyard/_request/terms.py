@@ -1,28 +1,30 @@
 """A job's limits of time and retries."""
 
 from dataclasses import replace
-from functools import partial
 
-from gpuyard._request.fields import Settings, about
+from gpuyard._request.errors import about
+from gpuyard._request.lifetime import longest_life
+from gpuyard._request.model import JobRequest, default_of
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.types import Rules, Terms
 from gpuyard_protocol.model.units import HOUR, format_duration, parse_duration
 from gpuyard_protocol.wire.bucket import URL_SECONDS
 
-MAX_RETRIES = 7
 LONGEST_HEARTBEAT = 2**16 - 1
 
 
-def terms_of(settings: Settings, rules: Rules, *, expires: bool) -> Terms:
+def terms_of(settings: JobRequest, rules: Rules, *, expires: bool) -> Terms:
     """`expires` says that the job depends on presigned URLs."""
-    heartbeat = settings.parsed("heartbeat", partial(_heartbeat, shortest=rules.min_heartbeat))
+    with about("heartbeat"):
+        heartbeat = _heartbeat(settings.get("heartbeat"), rules.min_heartbeat)
+    retries = settings.get("retries")
     terms = Terms(
         max_price=0,
-        time_limit=settings.parsed("time_limit", parse_duration) or 6 * HOUR,
-        max_wait=settings.parsed("max_wait", parse_duration) or 24 * HOUR,
-        retries=settings.count("retries", range(MAX_RETRIES + 1), 3),
-        heartbeat=max(30 * 60, rules.min_heartbeat) if heartbeat is None else heartbeat,
-        resumable=settings.flag("resumable"),
+        time_limit=parse_duration(settings.get("time_limit") or default_of("time_limit")),
+        max_wait=parse_duration(settings.get("max_wait") or default_of("max_wait")),
+        retries=int(default_of("retries")) if retries is None else retries,
+        heartbeat=heartbeat,
+        resumable=bool(settings.get("resumable")),
     )
     if not expires:
         return terms
@@ -38,17 +40,13 @@ def terms_of(settings: Settings, rules: Rules, *, expires: bool) -> Terms:
     return terms
 
 
-def longest_life(terms: Terms, rules: Rules) -> int:
-    """If deadlines are enforced. Only time that is paid for shortens a retry."""
-    unpaid = terms.heartbeat if terms.resumable and terms.heartbeat else terms.time_limit
-    return terms.time_limit + terms.retries * unpaid + (terms.retries + 1) * (terms.max_wait + rules.grace)
-
-
 def _outlasts_urls(terms: Terms, rules: Rules) -> bool:
     return longest_life(terms, rules) > URL_SECONDS
 
 
-def _heartbeat(given: str | int, shortest: int) -> int:
+def _heartbeat(given: str | int | None, shortest: int) -> int:
+    if given is None:
+        return max(parse_duration(default_of("heartbeat")), shortest)
     if str(given).strip().lower() in ("0", "none"):
         return 0
     if not shortest <= (seconds := parse_duration(given)) <= LONGEST_HEARTBEAT:

@@ -45,7 +45,7 @@ def check_shell_text(key: str, node: yaml.ScalarNode) -> None:
             raise _cut(node) from None
     source, first = _source(node).split("\n"), node.start_mark.line + 1
     is_block = node.style in ("|", ">")
-    lines = [one for one in enumerate(source, first) if one[1].strip()][is_block:]
+    lines = [(number, line) for number, line in enumerate(source, first) if line.strip()][is_block:]
     for (number, line), (later, following) in pairwise(lines):
         if re.search(r"\s\\[ \t]+$", line):
             raise LineError(number, "this has a space after its `\\`, so it does not go on below. Remove it.")
@@ -100,10 +100,10 @@ def check_words(key: str, node: yaml.SequenceNode) -> None:
             raise at(
                 item, f"no shell reads a list, so {quote(word)} would stay as it is. Write {key} as text."
             )
-    gaps = [(one.end_mark.index + 1 == next_one.start_mark.index, one) for one, next_one in pairwise(items)]
-    for item in (item for is_tight, item in gaps if is_tight and not item.style):
-        if not all(is_tight for is_tight, _ in gaps):
-            raise at(item, f"the comma after {quote(item.value)} ends a word. Quote a word that holds one.")
+    gaps = [(item.end_mark.index + 1 == after.start_mark.index, item) for item, after in pairwise(items)]
+    cut = [item for is_tight, item in gaps if is_tight and not item.style]
+    if cut and not all(is_tight for is_tight, _ in gaps):
+        raise at(cut[0], f"the comma after {quote(cut[0].value)} ends a word. Quote a word that holds one.")
 
 
 def _cut(node: yaml.ScalarNode) -> LineError:

@@ -1,66 +1,75 @@
 """Why a job waits, and what would get it matched."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuyard._placement.orders import obstacle
-from gpuyard._placement.ranking import Verdict, rank
+from gpuyard._placement.ranked_cluster import RankedCluster, ranked_clusters
+from gpuyard._placement.ranking import Candidate, rank
 from gpuyard._request.gpu_choice import GpuChoice
-from gpuyard._request.request import Need
+from gpuyard._request.request import ParsedRequest
 from gpuyard._session import Session
-from gpuyard._submit.quote import profiles_for
-from gpuyard_protocol.model.gpus import format_gpu, gpu_name
+from gpuyard._submit.plan import advice_for
+from gpuyard._track.specs import SpecReader
+from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_protocol.model.types import ClusterMode, Reason
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why a job waits, or that it does not, and how the clusters of its GPU rank for it now."""
+
     summary: str
-    ranking: list[Verdict]
+    ranking: tuple[RankedCluster, ...]
 
 
-def explain(session: Session, job: int) -> Explanation:
+def explain(session: Session, specs: SpecReader, job: int) -> Explanation:
     """Ranks the clusters of the job's class as they are now."""
     reader, currency = session.reader, session.reader.currency
     *earlier, task = reader.attempts(job)
     submission = reader.submission(task)
-    shape = submission.gpu_class
-    need = Need(
+    gpu_class = submission.gpu_class
+    request = ParsedRequest(
         data_image=task.data_image,
         train_image=task.train_image,
-        gpu=GpuChoice((shape,)),
+        gpu=GpuChoice((gpu_class,)),
         providers=submission.allowed_providers,
         max_price=task.terms.max_price,
         terms=task.terms,
-        spec=session.public_spec(task),
+        spec=specs.public_part(task),
         public=True,
     )
-    clusters = reader.class_clusters(shape)
-    declined = {one.provider for one in earlier if one.reason is Reason.DECLINED}
+    clusters = reader.class_clusters(gpu_class)
+    declined = {attempt.provider for attempt in earlier if attempt.reason is Reason.DECLINED}
     others = [cluster for cluster in clusters if cluster.provider not in declined]
-    advice = replace(session.advice([gpu_name(shape.gpu_id)]), profiles=profiles_for(session, [need], others))
-    ranking = rank(need, others, advice, currency)
+    ranking = rank(request, others, advice_for(session, [request], others), currency)
     if not task.waiting:
         summary = f"It is not waiting: it {'has ended' if task.ended else f'runs on cluster {task.cluster}'}."
-    elif declined and not any(not need.providers or one.provider in need.providers for one in others):
+    elif declined and not any(
+        not request.providers or cluster.provider in request.providers for cluster in others
+    ):
         summary = (
             f"Each provider that could run it has declined it, and `gpuyard logs {task.job}` says why. "
             "Once that is mended, cancel it and submit it again."
         )
-    elif why := obstacle(need, ranking, currency):
+    elif why := obstacle(request, ranking, currency):
         summary = f"{why} Cancel it and submit it again with terms that fit, or wait for a new offer."
     else:
-        ahead = sum(index < task.index for index in reader.waiting_tasks(shape, reader.node.block().number))
+        ahead = sum(
+            index < task.index for index in reader.waiting_tasks(gpu_class, reader.node.block().number)
+        )
         summary = _prospects(ranking, ahead)
     refusals = [
-        Verdict(one, "rejected", reason="its provider declined this job")
-        for one in clusters
-        if one.provider in declined
+        Candidate(cluster, "rejected", reason="its provider declined this job")
+        for cluster in clusters
+        if cluster.provider in declined
     ]
-    return Explanation(f"Job {task.job} asks for {format_gpu(shape)}. {summary}", ranking + refusals)
+    return Explanation(
+        f"Job {task.job} asks for {format_gpu(gpu_class)}. {summary}", ranked_clusters(ranking + refusals)
+    )
 
 
-def _prospects(ranking: list[Verdict], ahead: int) -> str:
-    fitting = [one.cluster for one in ranking if one.verdict != "rejected"]
+def _prospects(ranking: list[Candidate], ahead: int) -> str:
+    fitting = [candidate.cluster for candidate in ranking if candidate.status != "rejected"]
     place = f"{ahead} older {'task waits' if ahead == 1 else 'tasks wait'} for the same GPUs."
     if any(cluster.available for cluster in fitting):
         return f"A cluster that fits is free, and its provider has yet to claim the job. {place}"

@@ -20,10 +20,10 @@ _SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+)?E[-+][0-9]{2}")
 
 def with_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> dict[str, Row]:
     """The rows in order, each under the key of its entry, or under a new one."""
-    known = _grouped(sorted(entries, key=lambda one: one.job is None), str)
+    known = _grouped(sorted(entries, key=lambda entry: entry.job is None), str)
     keys = {row.line: same.popleft().key for row in rows if (same := known[_content(row.values, str)])}
-    gone = _grouped([one for same in known.values() for one in same if one.job is not None], _rounded)
-    taken, counts = {one.key for one in entries}, Counter[str]()
+    gone = _grouped([entry for same in known.values() for entry in same if entry.job is not None], _rounded)
+    taken, counts = {entry.key for entry in entries}, Counter[str]()
     resaved, respelled = [], []
     for row in (row for row in rows if row.line not in keys):
         for entry in (alike := gone[_content(row.values, _rounded)]):
@@ -34,7 +34,7 @@ def with_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> dict[str, Row]:
                 alike.remove(entry)
                 break
             if all(_is_resaved(*change) or _is_equal(*change) for change in changes):
-                respelled.append((row.line, *next(one for one in changes if not _is_resaved(*one))))
+                respelled.append((row.line, *next(change for change in changes if not _is_resaved(*change))))
                 break
         while row.line not in keys:
             counts[content := _content(row.values, str)] += 1
@@ -45,11 +45,17 @@ def with_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> dict[str, Row]:
     return {keys[row.line]: row for row in rows}
 
 
-def _tell(found: Sequence[tuple[int, str, str]], verdict: str) -> None:
-    for line, old, new in found[:1]:
+def _tell(found: Sequence[tuple[int, str, str]], consequence: str) -> None:
+    if found:
+        line, old, new = found[0]
         more = f", and {len(found) - 1} more rows are like it" if found[1:] else ""
         log.warning(
-            "Line %d has %s where a submitted row had %s%s. %s", line, quote(new), quote(old), more, verdict
+            "Line %d has %s where a submitted row had %s%s. %s",
+            line,
+            quote(new),
+            quote(old),
+            more,
+            consequence,
         )
 
 
@@ -71,7 +77,11 @@ def _rounded(value: str) -> str:
 
 def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[tuple[str, str]]:
     before = {name.upper(): value for name, value in old.items()}
-    return [(before[name.upper()], one) for name, one in new.items() if one and before[name.upper()] != one]
+    return [
+        (before[name.upper()], value)
+        for name, value in new.items()
+        if value and before[name.upper()] != value
+    ]
 
 
 def _is_resaved(old: str, new: str) -> bool:

@@ -25,7 +25,7 @@ def has_decimal_commas(column: Sequence[str]) -> bool:
 
 
 def read_cell(cell: str, line: int, mark: DecimalMark | None, *, in_column: bool, in_file: bool) -> str:
-    """`mark` is what the user has said. The others say where decimal commas were seen."""
+    """`mark` is what the user has chosen. The others say where decimal commas were seen."""
     if mark == "point":
         return cell
     if _SPELLED.fullmatch(cell):

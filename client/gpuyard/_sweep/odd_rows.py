@@ -23,13 +23,13 @@ def odd_row(table: Sequence[Sequence[str]]) -> tuple[int, str] | None:
     numeric = [at for at, column in enumerate(columns) if counts[at] and counts[at] >= _filled(column) - 2]
     for index, row in enumerate(table):
         cells = [row[at] for at in numeric]
-        words = [one for one in cells if _WORDS.fullmatch(one) and not _is_value(one)]
+        words = [cell for cell in cells if _WORDS.fullmatch(cell) and not _is_value(cell)]
         label = next(filter(None, row), "")
         if _is_total(label, index, table) or (
             index and words and _STATISTIC.fullmatch(label) and label in words
         ):
             return index, "totals"
-        if re.fullmatch(r"[-=_:]{3,}", label) and all(re.fullmatch("[-=_:]*", one) for one in row):
+        if re.fullmatch(r"[-=_:]{3,}", label) and all(re.fullmatch("[-=_:]*", cell) for cell in row):
             return index, "dashes"
         if words and not any(map(_is_value, cells)) and (len(cells) > 1 or _UNIT.fullmatch(words[0])):
             return index, "units or notes"
@@ -46,12 +46,14 @@ def _is_total(label: str, index: int, table: Sequence[Sequence[str]]) -> bool:
         return index > 0
     if not (_STATISTIC.fullmatch(label) and index == len(table) - 1 > 1):
         return False
-    return label[0].isupper() and not any(_STATISTIC.fullmatch(one[row.index(label)]) for one in table[:-1])
+    return label[0].isupper() and not any(
+        _STATISTIC.fullmatch(other[row.index(label)]) for other in table[:-1]
+    )
 
 
 def _is_note(row: Sequence[str], above: Sequence[Sequence[str]]) -> bool:
-    alone = len(row) > 1 and not any(row[1:]) and all(any(one[1:]) for one in above)
-    return alone and " " in row[0] and not any(" " in one[0] for one in above)
+    alone = len(row) > 1 and not any(row[1:]) and all(any(other[1:]) for other in above)
+    return alone and " " in row[0] and not any(" " in other[0] for other in above)
 
 
 def _has_sums(columns: Sequence[Sequence[str]]) -> bool:
@@ -60,9 +62,10 @@ def _has_sums(columns: Sequence[Sequence[str]]) -> bool:
     if len(columns) < 2 or not all(_is_number(cell) for column in filled for cell in column):
         return False
     numbers = [[float(cell) for cell in column] for column in filled]
-    return all(math.isclose(sum(one[:-1]), one[-1]) for one in numbers) and any(
-        not math.isclose(one[-1] - one[-2], one[1] - one[0]) and not one[-1] == one[-2] * 2 == one[-3] * 4
-        for one in numbers
+    return all(math.isclose(sum(column[:-1]), column[-1]) for column in numbers) and any(
+        not math.isclose(column[-1] - column[-2], column[1] - column[0])
+        and not column[-1] == column[-2] * 2 == column[-3] * 4
+        for column in numbers
     )
 
 

@@ -1,10 +1,10 @@
-"""Reading a sweep's CSV file, however a spreadsheet saved it."""
+"""Reading a sweep's rows from its CSV file, however a spreadsheet saved it."""
 
 import csv
 import io
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -34,10 +34,24 @@ class Row:
         """A column that the job's env lacks is set in capitals too, so its letter case never matters."""
         env: dict[str, str] = {}
         for name, value in self.values.items():
-            known = [name] if name in defaults else [one for one in defaults if one.upper() == name.upper()]
+            known = [name] if name in defaults else [key for key in defaults if key.upper() == name.upper()]
             names = known or ([name] if _SYSTEMS_OWN.fullmatch(name) else [name, name.upper()])
             env |= dict.fromkeys(names, value) if value else {}
         return env
+
+
+def rows_of(table: Iterable[Mapping[str, object]]) -> list[Row]:
+    """Rows that a program has made, numbered from 1. None is an empty cell."""
+    rows = []
+    for number, cells in enumerate(islice(table, MAX_ROWS + 1), 1):
+        if not (isinstance(cells, Mapping) and all(isinstance(name, str) for name in cells)):
+            raise InputError(f"Row {number} is not a dict of names and values.")
+        if len({name.upper() for name in cells}) < len(cells):
+            raise InputError(f"Row {number} has two names that differ only in their letter case.")
+        rows.append(Row(number, {name: "" if cell is None else str(cell) for name, cell in cells.items()}))
+    if not 1 <= len(rows) <= MAX_ROWS:
+        raise InputError(f"A sweep has from 1 to {MAX_ROWS} rows.")
+    return rows
 
 
 def read_rows(path: Path, decimal: DecimalMark | None = None, *, all_rows: bool = False) -> list[Row]:
@@ -72,8 +86,8 @@ def _rows(text: str, decimal: DecimalMark | None, comments: list[int]) -> list[R
         raise LineError(records[-1][0], f"a sweep has at most {MAX_ROWS} rows.")
     (top, header), *body = records
     # The names again, from files that were joined.
-    body = [one for one in body if "".join(one[1]).upper() != "".join(header).upper()]
-    while _INDEX_NAME.fullmatch(header[0]) and any(header[1:]) and all(_is_index(one[1]) for one in body):
+    body = [(line, cells) for line, cells in body if "".join(cells).upper() != "".join(header).upper()]
+    while _INDEX_NAME.fullmatch(header[0]) and any(header[1:]) and all(_is_index(cells) for _, cells in body):
         header, body = header[1:], [(line, cells[1:]) for line, cells in body]  # As pandas and R write it.
     names = _names(top, header)
     _check_above(text, top, delimiter, len(names))
@@ -86,7 +100,7 @@ def _rows(text: str, decimal: DecimalMark | None, comments: list[int]) -> list[R
     for line, cells in body:
         _check_cells(line, cells, names, f"line {top}", delimiter)
     columns = {name: at for at, name in enumerate(names) if name}
-    commas = {name for name, at in columns.items() if has_decimal_commas([one[at] for _, one in body])}
+    commas = {name for name, at in columns.items() if has_decimal_commas([cells[at] for _, cells in body])}
     rows = [
         Row(
             line,
@@ -146,11 +160,11 @@ def _records(text: str, delimiter: str, comments: list[int]) -> Iterator[tuple[i
     line, began = 1, False
 
     def lines() -> Iterator[str]:
-        for one in io.StringIO(text.rstrip("\x1a")):
-            is_comment = not source and _is_comment(one)  # And not a line inside quotes.
+        for written in io.StringIO(text.rstrip("\x1a")):
+            is_comment = not source and _is_comment(written)  # And not a line inside quotes.
             comments.extend([line] if is_comment and began else [])
-            source.append(one)
-            yield "\n" if is_comment else one
+            source.append(written)
+            yield "\n" if is_comment else written
 
     try:
         for raw in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True):

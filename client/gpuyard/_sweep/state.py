@@ -11,7 +11,6 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel, Field
 
-from gpuyard._session import Session
 from gpuyard._sweep.params import Row
 from gpuyard_protocol.local.config import state_folder
 from gpuyard_protocol.local.database import Database
@@ -30,7 +29,7 @@ _MIGRATIONS = [
 ]
 
 
-class Facts(BaseModel):
+class Snapshot(BaseModel):
     """`token` starts the tag of each of its jobs. The rest keeps all rows on the same settings and bytes."""
 
     token: str = Field(default_factory=lambda: secrets.token_hex(6))
@@ -47,31 +46,28 @@ class Entry:
     job: int | None
 
 
-class Record:
-    def __init__(self, session: Session, name: str) -> None:
-        path = self.path(session, name)
+def record_path(chain_name: str, scheduler: str, client: str, name: str) -> Path:
+    owner = json.dumps([chain_name, scheduler, client, name])
+    return state_folder() / "sweeps" / f"{hashlib.sha256(owner.encode()).hexdigest()[:24]}.sqlite"
+
+
+class SweepRecord:
+    """Whoever submits rows holds `lock`."""
+
+    def __init__(self, path: Path) -> None:
         self.identity = path.stem
         self._database = Database(path, _MIGRATIONS)
         self.lock = FileLock(f"{path}.lock")
 
-    @staticmethod
-    def path(session: Session, name: str) -> Path:
-        owner = [session.node.chain_name, session.reader.market.scheduler, session.account.address, name]
-        return (
-            state_folder()
-            / "sweeps"
-            / f"{hashlib.sha256(json.dumps(owner).encode()).hexdigest()[:24]}.sqlite"
-        )
-
     @property
-    def facts(self) -> Facts | None:
+    def snapshot(self) -> Snapshot | None:
         found = self._database.execute("SELECT facts FROM sweep")
-        return Facts.model_validate_json(found[0]["facts"]) if found else None
+        return Snapshot.model_validate_json(found[0]["facts"]) if found else None
 
-    def begin(self, facts: Facts, rows: Mapping[str, Row]) -> None:
+    def begin(self, snapshot: Snapshot, rows: Mapping[str, Row]) -> None:
         """A row keeps its number for good. One that has left the file is dropped unless it was submitted."""
         statement = "REPLACE INTO sweep (rowid, facts) VALUES (1, ?)"
-        self._database.execute(statement, facts.model_dump_json())
+        self._database.execute(statement, snapshot.model_dump_json())
         listed = json.dumps([[key, json.dumps(row.values)] for key, row in rows.items()])
         keys = "SELECT json_extract(value, '$[0]')"
         self._database.execute(
@@ -84,7 +80,7 @@ class Record:
 
     def entries(self) -> list[Entry]:
         found = self._database.execute("SELECT * FROM rows ORDER BY number")
-        return [Entry(one["number"], one["key"], json.loads(one["cells"]), one["job"]) for one in found]
+        return [Entry(row["number"], row["key"], json.loads(row["cells"]), row["job"]) for row in found]
 
     def note_job(self, key: str, job: int) -> None:
         self._database.execute("UPDATE rows SET job = ? WHERE key = ?", job, key)

@@ -2,26 +2,30 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
-from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from gpuyard._request.fields import about
-from gpuyard._request.request import JobRequest, Need, check_request, check_size
+from gpuyard._io.input_cache import InputCache
+from gpuyard._request.errors import about
+from gpuyard._request.model import JobRequest
+from gpuyard._request.parsing import check_size
+from gpuyard._request.request import ParsedRequest
 from gpuyard._request.sources import absolute
-from gpuyard._session import Session
-from gpuyard._submit.inputs import Supplies
-from gpuyard._submit.quote import Prepared, prepare
-from gpuyard._submit.submit import BATCH_ORDERS, submit
+from gpuyard._submit.payment import BATCH_ORDERS
+from gpuyard._submit.quote import Quote, quote_of
+from gpuyard._submit.submitter import Submitter
 from gpuyard._sweep.matching import with_keys
-from gpuyard._sweep.params import Row
-from gpuyard._sweep.state import Facts
-from gpuyard._sweep.sweep import Sweep
+from gpuyard._sweep.request import SweepRequest
+from gpuyard._sweep.state import Snapshot, SweepRecord
+from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.spec import build_spec
+
+log = logging.getLogger("gpuyard")
 
 _KEPT_SECONDS = 30 * 86400
 _REORG_MARGIN = 64
@@ -32,106 +36,117 @@ _SIGNING = re.compile(
 _WHAT_RUNS = ("image", "shell", "setup", "entrypoint", "command", "data_image", "data_command", "env")
 
 
-class Launch:
-    """Making one sends nothing. `sample` shows what each row would be."""
+class RowSubmitter:
+    """Making one checks every row, and sends nothing. Hold the record's lock for as long as it is open."""
 
     def __init__(
-        self,
-        session: Session,
-        sweep: Sweep,
-        supplies: Supplies,
-        request: JobRequest,
-        rows: Sequence[Row],
-        source: Path,
+        self, sweep: SweepRequest, record: SweepRecord, submitter: Submitter, node: Node, cache: InputCache
     ) -> None:
-        self._session, self._sweep, self._supplies = session, sweep, supplies
-        self._rows = with_keys(rows, entries := sweep.record.entries())
-        submitted = {one.key for one in entries if one.job is not None}
+        self._sweep, self._record, self._submitter = sweep, record, submitter
+        self._node, self._cache = node, cache
+        self._rows = with_keys(sweep.rows, entries := record.entries())
+        submitted = {entry.key for entry in entries if entry.job is not None}
         self.pending = [key for key in self._rows if key not in submitted]
         self.continues = bool(submitted)
-        settings = _what_runs(request)
-        before = sweep.record.facts if submitted else None
-        if before:
-            # An older record lacks the newer keys.
-            for key in (
-                key for key in settings if (settings[key] or None) != (before.settings.get(key) or None)
-            ):
-                raise InputError(
-                    f"The sweep {sweep.name} began with another `{key}`. Start a new one with --name."
-                )
-            supplies.images = before.images
-            supplies.fixed = {key.partition(" ")[0]: one for key, one in before.archives.items()}
-        need = check_request(request, session.reader.rules, session.reader.currency)
+        request = submitter.parse(sweep.settings)
         with about("replicas"):
-            if need.replicas > 1:
+            if request.replicas > 1:
                 raise InputError("A sweep has no replicas. Repeat a row to run it twice.")
-        self._facts = before or Facts(settings=settings, images={}, archives={})
-        self._need = supplies.supplied(need) if self.pending else need
-        for key in self.pending:
-            try:
-                self._need_of(key)
-            except InputError as error:
-                raise InputError(f"{source}, line {self._rows[key].line}: {error}") from None
-        first = [self._need_of(key) for key in self.pending[:1]]
-        self.sample: Prepared | None = prepare(session, first, supplies)[0] if first else None
+        self._snapshot = _snapshot_for(sweep, record.snapshot if submitted else None)
+        # An older record has more than the label in each key.
+        self._archives = {key.partition(" ")[0]: packed for key, packed in self._snapshot.archives.items()}
+        with ExitStack() as on_failure:
+            self._resolver = submitter.new_resolver(self._snapshot.images, self._archives)
+            on_failure.enter_context(closing(self._resolver))
+            self._request = self._resolver.resolve(request) if self.pending else request
+            self._check_rows()
+            first = [self._request_of(key) for key in self.pending[:1]]
+            self._sample = submitter.plan(first, self._resolver)[0] if first else None
+            on_failure.pop_all()
+        if self.continues:
+            log.warning(
+                "The sweep %s has submitted %d of these %d rows, and goes on with the code and images that "
+                "it began with. --name starts another.",
+                *(sweep.name, len(self._rows) - len(self.pending), len(self._rows)),
+            )
 
-    @property
-    def sends_files(self) -> bool:
-        return bool(self._need.spec.uploads) and not self._need.has_bucket
+    def quote(self) -> Quote | None:
+        """For the pending rows, as if each were like the first."""
+        if self._sample is None:
+            return None
+        selections = self._resolver.local.selections(self._request.sources)
+        return quote_of(self._sample, selections, len(self.pending))
 
     def begin(self) -> None:
-        """From now on, no row can cost more than the sample, or show its secrets to other providers."""
-        supplies, stash = self._supplies, self._session.stash
-        inputs = {"code": self._need.spec.code, "data": self._need.spec.data}
-        archives = supplies.fixed or {
-            key: one for key, one in inputs.items() if one and one.kind == "archive"
+        """From now on, no row can cost more than the quote, or show its secrets to other providers."""
+        inputs = {"code": self._request.spec.code, "data": self._request.spec.data}
+        archives = self._archives or {
+            label: packed for label, packed in inputs.items() if packed and packed.kind == "archive"
         }
-        facts = self._facts.model_copy(update={"images": supplies.images, "archives": archives})
-        if self.sample:
-            [order] = self.sample.orders
-            providers = self._need.providers or self.sample.proposed
-            self._need = replace(self._need, max_price=order.terms.max_price, providers=providers)
-            digests = [one.digest for one in archives.values()]
-            if not all(map(stash.find, digests)):
+        if self._sample:
+            [order] = self._sample.orders
+            providers = self._request.providers or self._sample.secret_readers
+            self._request = replace(self._request, max_price=order.terms.max_price, providers=providers)
+            digests = [packed.digest for packed in archives.values()]
+            if not all(map(self._cache.find, digests)):
                 raise InputError(
                     "The files that this sweep began with are gone. Start a new one with --name."
                 )
-            stash.hold(self._holder, digests, _KEPT_SECONDS)
-        self._sweep.record.begin(facts, self._rows)
+            self._cache.hold(f"sweep-{self._snapshot.token}", digests, _KEPT_SECONDS)
+        pinned = {"images": self._resolver.images.pinned, "archives": archives}
+        self._record.begin(self._snapshot.model_copy(update=pinned), self._rows)
 
-    def submit(self, most: int) -> None:
-        session, record = self._session, self._sweep.record
-        self._need = self._supplies.supplied(self._need)
-        keys = self.pending[: min(most, BATCH_ORDERS)]
-        jobs = prepare(session, [self._need_of(key) for key in keys], self._supplies)
-        record.unsure_since = max(session.node.block().number - _REORG_MARGIN, 0)
-        for key, job in zip(keys, submit(session, jobs, self._supplies), strict=True):
-            record.note_job(key, job)
-        record.unsure_since = None
+    def submit(self, max_rows: int) -> None:
+        self._request = self._resolver.resolve(self._request)
+        keys = self.pending[: min(max_rows, BATCH_ORDERS)]
+        plans = self._submitter.plan([self._request_of(key) for key in keys], self._resolver)
+        self._record.unsure_since = max(self._node.block().number - _REORG_MARGIN, 0)
+        for key, job in zip(keys, self._submitter.submit_plans(plans, self._resolver), strict=True):
+            self._record.note_job(key, job)
+        self._record.unsure_since = None
         del self.pending[: len(keys)]
 
-    @property
-    def _holder(self) -> str:
-        return f"sweep-{self._facts.token}"
+    def close(self) -> None:
+        self._resolver.close()
 
-    def _need_of(self, key: str) -> Need:
-        base, row = self._need.spec, self._rows[key]
+    def _check_rows(self) -> None:
+        for key in self.pending:
+            try:
+                self._request_of(key)
+            except InputError as error:
+                place = f"{self._sweep.source}, line" if self._sweep.source else "Row"
+                raise InputError(f"{place} {self._rows[key].line}: {error}") from None
+
+    def _request_of(self, key: str) -> ParsedRequest:
+        base, row = self._request.spec, self._rows[key]
         own = {
             "name": self._sweep.name,
             "env": base.env | row.env(base.env),
-            "tag": f"{self._facts.token}-{key}",
+            "tag": f"{self._snapshot.token}-{key}",
         }
         spec = build_spec(**dict(base) | own)
-        for name in spec.env.keys() & self._need.sources.secrets.keys():
-            raise InputError(f"{name} is both a column and a secret. Keep one.")
-        check_size(need := replace(self._need, spec=spec))
-        return need
+        if both := spec.env.keys() & self._request.sources.secrets.keys():
+            raise InputError(f"{min(both)} is both a column and a secret. Keep one.")
+        check_size(request := replace(self._request, spec=spec))
+        return request
 
 
-def _what_runs(request: JobRequest) -> dict[str, Any]:
-    settings = {key: request.get(key) for key in (*_WHAT_RUNS, "include")}
+def _snapshot_for(sweep: SweepRequest, earlier: Snapshot | None) -> Snapshot:
+    settings = _what_runs(sweep.settings)
+    if earlier is None:
+        return Snapshot(settings=settings, images={}, archives={})
+    # An older record lacks the newer keys.
+    if changed := [key for key in settings if (settings[key] or None) != (earlier.settings.get(key) or None)]:
+        raise InputError(
+            f"The sweep {sweep.name} began with another `{changed[0]}`. Start a new one with --name."
+        )
+    return earlier
+
+
+def _what_runs(given: JobRequest) -> dict[str, Any]:
+    settings = {key: given.get(key) for key in (*_WHAT_RUNS, "include")}
     for key in ("workdir", "data"):  # By digest, as a URL may be a secret.
-        place = str(request.get(key) or "")
+        place = str(given.get(key) or "")
         place = _SIGNING.sub("", place) if "://" in place or not place else str(absolute(place))
         settings[key] = hashlib.sha256(os.fsencode(place)).hexdigest()
-    return dict(json.loads(json.dumps(settings)))
+    return dict(json.loads(json.dumps(settings, default=dict)))

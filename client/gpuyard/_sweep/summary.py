@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from gpuyard._sweep.sweep import Standing
+from gpuyard._sweep.jobs import SweepRow
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.files import read_text
 from gpuyard_protocol.model.text import printable
@@ -51,23 +51,19 @@ def _short(text: str) -> str:
     return text[:_LONGEST_TEXT].encode(errors="replace").decode()
 
 
-def summary_table(
-    standings: Sequence[Standing], metrics: Sequence[dict[str, Any]], currency: Currency
-) -> tuple[list[str], list[list[Any]]]:
-    names = list(dict.fromkeys(name for one in standings for name in one.entry.values))
-    measured = list(dict.fromkeys(name for found in metrics for name in found))[:_MAX_METRICS]
+def summary_table(rows: Sequence[SweepRow], currency: Currency) -> tuple[list[str], list[list[Any]]]:
+    names = list(dict.fromkeys(name for row in rows for name in row.values))
+    measured = list(dict.fromkeys(name for row in rows for name in row.metrics))[:_MAX_METRICS]
     headings = ["row", *names, "job", "status", "cause", "cost"]
     headings += [f"metrics.{name}" if name in headings else name for name in measured]
-    rows = []
-    for one, found in zip(standings, metrics, strict=True):
-        outcome = one.outcome
-        cause = outcome and (outcome.cause or outcome.reason) if one.status == "error" else None
+    cells = []
+    for row in rows:
+        outcome = row.outcome
+        cause = outcome and (outcome.cause or outcome.reason) if row.status == "error" else None
         cost = outcome and currency.format(outcome.cost).partition(" ")[0]
-        values = [one.entry.values.get(name) for name in names]
-        rows.append(
-            [one.entry.number, *values, one.entry.job, one.status, cause, cost, *map(found.get, measured)]
-        )
-    return headings, rows
+        values, metrics = map(row.values.get, names), map(row.metrics.get, measured)
+        cells.append([row.number, *values, row.job, row.status, cause, cost, *metrics])
+    return headings, cells
 
 
 def write_summary(path: Path, headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

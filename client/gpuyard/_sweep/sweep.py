@@ -1,116 +1,195 @@
-"""A sweep's jobs: where they stand, their results, and making sure which there are."""
+"""A sweep: running it, following it, fetching it and cancelling it."""
 
 import logging
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
-from gpuyard._job import Job
-from gpuyard._session import Session
-from gpuyard._sweep.state import Entry, Record
-from gpuyard._track.expiry import Enforcer
-from gpuyard._track.outcome import Outcome, outcome_of
-from gpuyard_protocol.chain.contract.calls import Call
-from gpuyard_protocol.errors import GatewayError, InputError, NotFoundError, ResultError
-from gpuyard_protocol.model.events import TaskSubmitted
-from gpuyard_protocol.model.text import quote
-from gpuyard_protocol.model.types import Task
-from gpuyard_protocol.wire.archive import EMPTY_DIGEST
+from filelock import Timeout
+
+from gpuyard._placement.allow_list import NoProviderError
+from gpuyard._submit.quote import Quote, log_readers
+from gpuyard._sweep.jobs import SweepJobs, SweepRow
+from gpuyard._sweep.results import claim_folder, fetch_rows, with_result
+from gpuyard._sweep.state import SweepRecord
+from gpuyard._sweep.submit import RowSubmitter
+from gpuyard._sweep.summary import summary_table, write_summary
+from gpuyard._track.retry import Outage
+from gpuyard_protocol.chain.contract.reader import Reader
+from gpuyard_protocol.errors import Error, InputError, RpcUnavailableError
 
 log = logging.getLogger("gpuyard")
 
+Confirm = Callable[[Quote], object]
+OnUpdate = Callable[[list[SweepRow]], object]
 
-@dataclass(frozen=True)
-class Standing:
-    entry: Entry
-    outcome: Outcome | None
-
-    @property
-    def status(self) -> str:
-        return self.outcome.status if self.outcome else "unsubmitted"
-
-    @property
-    def is_live(self) -> bool:
-        return self.outcome is not None and self.outcome.reason is None
-
-    def folder(self, output: Path) -> Path:
-        return output / f"row-{self.entry.number:03}"
+_POLL_SECONDS = 1
+_FETCHES_PER_POLL = 10
 
 
 class Sweep:
-    def __init__(self, session: Session, name: str, *, create: bool = False) -> None:
-        if not (create or Record.path(session, name).exists()):
-            raise NotFoundError(
-                f"{quote(name)} is not a job's number, nor a sweep that was run from this machine."
-            )
+    """One job for each row of a table. `Market.sweep` and `Market.open_sweep` make these."""
+
+    def __init__(
+        self,
+        name: str,
+        reader: Reader,
+        record: SweepRecord,
+        jobs: SweepJobs,
+        new_submitter: Callable[[], RowSubmitter] | None,
+    ) -> None:
         self.name = name
-        self.record = Record(session, name)
-        self._session = session
-        self._enforcer = Enforcer(session)
-        self._newest: dict[int, Task] = {}
-        self._ended: dict[int, Outcome] = {}
+        self._reader = reader
+        self._record = record
+        self._jobs = jobs
+        self._new_submitter = new_submitter
 
-    def standings(self) -> list[Standing]:
-        entries, reader = self.record.entries(), self._session.reader
-        live = [one.job for one in entries if one.job is not None and one.job not in self._ended]
-        for task in reader.tasks(self._newest[job].index if job in self._newest else job for job in live):
-            self._newest[task.job] = task = task if task.retry is None else reader.attempts(task.job)[-1]
-            if task.ended:
-                self._ended[task.job] = Job(self._session, task.job).status()
-        return [Standing(one, None if one.job is None else self._outcome(one.job)) for one in entries]
+    def __repr__(self) -> str:
+        return f"<gpuyard.Sweep {self.name}>"
 
-    def look_after(self) -> None:
-        """Sends inputs and enforces deadlines, as `wait` does for one job."""
-        for task in self._newest.values():
-            self._session.courier.adopt(task)
-        self._enforcer.enforce(*self._newest.values())
+    @property
+    def default_folder(self) -> Path:
+        return Path("sweep-" + re.sub(r"[^\w.-]", "_", self.name))
 
-    def make_sure(self) -> None:
-        """Finds the jobs of a batch whose submit was cut off. Hold the record's lock."""
-        since, facts, session = self.record.unsure_since, self.record.facts, self._session
-        if since is None or facts is None:
-            return
-        # Once a later transaction of this key is mined, that batch has been mined, or never can be.
-        last = session.sender.transact(Call(session.account.address)).block_number
-        for found in session.reader.logs(range(since, last + 1), [TaskSubmitted]):
-            event = found.event
-            if isinstance(event, TaskSubmitted) and event.client == session.account.address:
-                with suppress(InputError):
-                    spec = session.spec(session.reader.task(event.task))
-                    token, _, key = (spec.tag or "").partition("-")
-                    if token == facts.token:
-                        self.record.note_job(key, event.task)
-                        session.history.add({event.task: spec.name})
-        self.record.unsure_since = None
+    def quote(self) -> Quote | None:
+        """For the rows that are not submitted yet, or None if all are. It sends nothing."""
+        with self._submitter(recover=False) as submitter:
+            return submitter.quote()
 
-    def cancel(self) -> None:
-        self.record.cancel()
-        with self.record.lock:  # A process that runs the sweep sees the mark, and leaves.
-            self.make_sure()
-        # The queued ones first, or each would take the cluster that another cancel has just freed.
-        live = [one.outcome for one in self.standings() if one.outcome and one.is_live]
-        for outcome in sorted(live, key=lambda one: one.status != "queued"):
-            Job(self._session, outcome.job).cancel()
+    def run(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        max_parallel: int | None = None,
+        confirm: Confirm | None = None,
+        on_update: OnUpdate | None = None,
+    ) -> list[SweepRow]:
+        """Submits the rows that are new, waits for all, and fetches their results as `fetch` does.
 
-    def fetch(self, standings: Iterable[Standing], output: Path) -> list[Standing]:
-        """Returns those that could not be fetched. A row's folder appears only when it is whole."""
-        failed = []
-        for one in standings:
-            if one.outcome and one.outcome.result_digest and not one.folder(output).exists():
-                draft = output / f".{one.folder(output).name}"
+        `confirm` gets the quote before anything is paid, and raises to refuse it. `on_update` gets the rows
+        about once a second.
+        """
+        target = self.default_folder if folder is None else Path(folder)
+        return self._collect(self._run(target, max_parallel, confirm, on_update), target)
+
+    def submit(
+        self,
+        *,
+        max_parallel: int | None = None,
+        confirm: Confirm | None = None,
+        on_update: OnUpdate | None = None,
+    ) -> list[SweepRow]:
+        """As `run`, but it fetches nothing, and returns once all rows are submitted and have their files."""
+        return self._run(None, max_parallel, confirm, on_update)
+
+    def rows(self) -> list[SweepRow]:
+        """Where each row stands now. A sweep that has never been run has none."""
+        return self._jobs.rows()
+
+    def table(self, rows: Sequence[SweepRow] | None = None) -> tuple[list[str], list[list[Any]]]:
+        """The headings and the cells of summary.csv, for these rows or else for `rows()`."""
+        return summary_table(self.rows() if rows is None else rows, self._reader.currency)
+
+    def fetch(self, folder: str | os.PathLike[str] | None = None) -> list[SweepRow]:
+        """Fetches each result that there is into a folder of its own, and writes summary.csv beside them."""
+        target, rows = self.default_folder if folder is None else Path(folder), self.rows()
+        claim_folder(target, self._record.identity, is_new_sweep=False)
+        return self._collect(rows, target)
+
+    def cancel(self) -> list[SweepRow]:
+        """Cancels its jobs, and stops any process on this machine that runs it."""
+        self._record.cancel()
+        with self._record.lock:  # A process that runs the sweep sees the mark, and leaves.
+            self._jobs.recover()
+        self._jobs.cancel()
+        return self.rows()
+
+    @contextmanager
+    def _submitter(self, *, recover: bool) -> Iterator[RowSubmitter]:
+        if self._new_submitter is None:
+            raise InputError("A sweep that is opened by its name has no settings. Use `market.sweep`.")
+        try:
+            lock = self._record.lock.acquire(blocking=False)
+        except Timeout:
+            name = self.name
+            raise Error(f"Another process runs the sweep {name}. `gpuyard status {name}` shows it.") from None
+        with lock:
+            if recover:
+                self._jobs.recover()
+            with closing(self._new_submitter()) as submitter:
+                yield submitter
+
+    def _run(
+        self,
+        folder: Path | None,
+        max_parallel: int | None,
+        confirm: Confirm | None,
+        on_update: OnUpdate | None,
+    ) -> list[SweepRow]:
+        if max_parallel is not None and not (isinstance(max_parallel, int) and max_parallel >= 1):
+            raise InputError("`max_parallel` must be a whole number, and at least 1.")
+        with self._submitter(recover=True) as submitter:
+            if folder:
+                claim_folder(folder, self._record.identity, is_new_sweep=not submitter.continues)
+            if quote := submitter.quote():
+                (confirm or _log_readers)(quote)
+            submitter.begin()
+            return self._drive(submitter, folder, max_parallel, on_update)
+
+    def _drive(
+        self,
+        submitter: RowSubmitter,
+        folder: Path | None,
+        max_parallel: int | None,
+        on_update: OnUpdate | None,
+    ) -> list[SweepRow]:
+        tried, is_held_up = set[int](), False
+        while True:
+            rows = self._poll()
+            if on_update:
+                on_update(rows)
+            self._jobs.supervise()
+            if self._record.cancelled:
+                log.warning("The sweep %s was cancelled.", self.name)
+                return rows
+            live, pending = sum(row.is_live for row in rows), len(submitter.pending)
+            if (room := pending if max_parallel is None else min(max_parallel - live, pending)) > 0:
                 try:
-                    draft.mkdir(parents=True, exist_ok=True)
-                    if one.outcome.result_digest != EMPTY_DIGEST:
-                        Job(self._session, one.outcome.job).fetch(draft)
-                    draft.rename(one.folder(output))
-                except (GatewayError, ResultError) as error:
-                    log.warning("Row %d: %s", one.entry.number, error)
-                    failed.append(one)
-        return failed
+                    submitter.submit(room)
+                    is_held_up = False
+                    continue
+                except NoProviderError as error:
+                    if not is_held_up:
+                        log.warning("%s\nThe rows that are left wait for a provider.", error)
+                    is_held_up = True
+            if not (pending or (live if folder else self._jobs.lack_inputs())):
+                return rows
+            if folder:
+                due = [row for row in rows if row.has_result and row.number not in tried][:_FETCHES_PER_POLL]
+                tried.update(row.number for row in due)
+                fetch_rows(due, folder, self._jobs.download)
+            time.sleep(_POLL_SECONDS)
 
-    def close(self) -> None:
-        self.record.close()
+    def _poll(self) -> list[SweepRow]:
+        """A sweep may last for days, so it outlasts any outage of the node."""
+        outage = Outage()
+        while True:
+            try:
+                return self.rows()
+            except RpcUnavailableError:
+                outage.goes_on(f"The node at {self._reader.node.rpc.name}")
+                time.sleep(_POLL_SECONDS)
 
-    def _outcome(self, job: int) -> Outcome:
-        return self._ended.get(job) or outcome_of(self._newest[job], [])
+    def _collect(self, rows: list[SweepRow], folder: Path) -> list[SweepRow]:
+        fetch_rows(rows, folder, self._jobs.download)
+        rows = [with_result(row, folder) for row in rows]
+        write_summary(folder / "summary.csv", *self.table(rows))
+        return rows
+
+
+def _log_readers(quote: Quote) -> None:
+    log_readers(quote.public_notice is not None, quote.secret_readers)

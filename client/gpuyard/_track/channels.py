@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 
-from gpuyard._io.bucket import BucketChannel
 from gpuyard._io.channel import Channel
-from gpuyard._io.gateway import open_gateway
-from gpuyard._request.sources import parse_bucket_path
+from gpuyard._io.gateway import DEFAULT_TIMEOUT, Gateway
+from gpuyard._request.bucket_path import parse_bucket_path
 from gpuyard._session import Session
+from gpuyard._track.specs import SpecReader
 from gpuyard_protocol.errors import GatewayError
 from gpuyard_protocol.model.types import Task
 from gpuyard_protocol.wire.sealing import unseal
 
 BUCKET_BINDING = b"bucket"
 Opener = Callable[[], Channel]
+ChannelsOf = Callable[[Task], list[Opener]]
 
 
 class NoChannelError(GatewayError):
@@ -24,14 +25,23 @@ def check_client(session: Session, task: Task) -> None:
         raise GatewayError(f"Job {task.job} is open only to the account that submitted it, {task.client}.")
 
 
-def channels_of(session: Session, task: Task) -> list[Opener]:
+def open_gateway(session: Session, task: Task, timeout: float = DEFAULT_TIMEOUT) -> Gateway:
+    profile = session.reader.profile(task.provider) if task.provider else None
+    if not (profile and profile.gateway_url):
+        raise GatewayError(f"The provider {task.provider} has no gateway.")
+    return Gateway(profile, session.reader.market, session.account, task.index, timeout)
+
+
+def channels_of(session: Session, specs: SpecReader, task: Task) -> list[Opener]:
     """The gateway first, as it is quicker, and a bucket's traffic costs money."""
     check_client(session, task)
     openers: list[Opener] = []
     profile = session.reader.profile(task.provider) if task.provider else None
     if profile and profile.gateway_url:
         openers.append(lambda: open_gateway(session, task))
-    if sealed := session.spec(task).bucket:
+    if sealed := specs.of(task).bucket:
+        from gpuyard._io.bucket import BucketChannel
+
         folder = parse_bucket_path(unseal(sealed, session.account, BUCKET_BINDING).decode())
         openers.append(lambda: BucketChannel(session.s3, folder, task.attempt))
     if not openers:

@@ -3,33 +3,31 @@
 import hashlib
 import os
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
-from gpuyard_protocol.errors import ResultError
+from gpuyard_protocol.errors import InputError, ResultError
 from gpuyard_protocol.local.config import state_folder
+from gpuyard_protocol.local.files import check_writable
 from gpuyard_protocol.wire.archive import by_name, reading
 
 PART_PREFIX = ".gpuyard-"
 
 
-def names_in(folder: Path) -> set[str]:
+def _names_in(folder: Path) -> set[str]:
     """Less what a broken fetch has left."""
     return {path.name for path in folder.iterdir() if not path.name.startswith(PART_PREFIX)}
 
 
-def new_folder(wanted: Path) -> Path:
-    """Makes `wanted`, or if that name is taken, `wanted-2` and so on."""
-    for number in count(1):
-        folder = wanted if number == 1 else wanted.with_name(f"{wanted.name}-{number}")
-        try:
-            folder.mkdir()
-            break
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise ResultError(f"Cannot make {folder}: {error.strerror}.") from None
-    return folder
+def check_destination(folder: str | os.PathLike[str]) -> None:
+    """Makes the folder, and raises unless a result could have it to itself. Call it before paying for one."""
+    folder = Path(folder)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --output a folder.")
+    check_writable(folder / "result")
+    if _names_in(folder):
+        raise InputError(
+            f"{folder} is not empty, and the result could clash with its files. Give --output a new folder."
+        )
 
 
 def claim_destination(folder: Path, archive: Path, digest: str) -> int:
@@ -38,7 +36,7 @@ def claim_destination(folder: Path, archive: Path, digest: str) -> int:
     A folder that a result has to itself gets a mark, which is kept outside it: the digest, and the hash of
     one of its names. The mark lapses when that name has gone.
     """
-    names, mark = names_in(folder), state_folder() / "fetched" / _hashed(folder.resolve())
+    names, mark = _names_in(folder), state_folder() / "fetched" / _hashed(folder.resolve())
     with suppress(OSError):
         owner, witness = mark.read_text().partition(" ")[::2]
         if owner != digest and witness in map(_hashed, names):

@@ -5,12 +5,11 @@ from contextlib import suppress
 
 from gpuyard._io.stats_client import StatsError
 from gpuyard._session import Session
+from gpuyard._track.specs import SpecReader
 from gpuyard_protocol.chain.rpc.client import NodeError
 from gpuyard_protocol.chain.rpc.node import TooManyRequestsError
-from gpuyard_protocol.errors import ChainError, InputError
-from gpuyard_protocol.model.events import TaskSubmitted
-from gpuyard_protocol.model.spec import Spec, decode_spec
-from gpuyard_protocol.model.types import Order, Task
+from gpuyard_protocol.errors import ChainError
+from gpuyard_protocol.model.types import Task
 
 _PAGE = 200  # Tasks in one request.
 _NEWEST_TASKS = 400  # These are read one by one, as a node's logs and a stats service may both lag.
@@ -41,7 +40,7 @@ def is_own_job(session: Session, task: Task) -> bool:
     return task.client == session.account.address and task.job == task.index
 
 
-def read_names(session: Session, jobs: Sequence[Task]) -> dict[int, str | None]:
+def read_names(session: Session, specs: SpecReader, jobs: Sequence[Task]) -> dict[int, str | None]:
     """Those that the node can give: it may keep no old logs."""
     names: dict[int, str | None] = {}
     ordered = sorted(jobs, key=lambda task: task.index)
@@ -58,18 +57,10 @@ def read_names(session: Session, jobs: Sequence[Task]) -> dict[int, str | None]:
                 )
             except (TooManyRequestsError, NodeError):
                 events = []
-            names |= {event.task: opened_spec(session, event, page[event.task]).name for event in events}
+            names |= {event.task: specs.in_event(event, page[event.task]).name for event in events}
             for job in sorted(page.keys() - names.keys(), reverse=True):
-                names[job] = session.spec(page[job]).name
+                names[job] = specs.of(page[job]).name
     return names
-
-
-def opened_spec(session: Session, event: TaskSubmitted, job: Task | Order) -> Spec:
-    """That of one of this key's jobs. One that this release cannot read asks nothing."""
-    try:
-        return session.open_spec(decode_spec(event.spec), job)
-    except InputError:
-        return Spec()
 
 
 def _ask_stats(session: Session, tasks: range) -> tuple[list[int], int]:

@@ -11,25 +11,25 @@ from gpuyard_protocol.errors import Error, RevertError, RpcUnavailableError
 from gpuyard_protocol.model.types import Task
 
 _POLL_SECONDS = 2
-_HOPE_SECONDS = 60
+_DECLINE_POLL_SECONDS = 60
 
 log = logging.getLogger("gpuyard")
 
 
-class Enforcer:
+class DeadlineWatcher:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._clock = ChainClock()
-        self._looked_at = float("-inf")
+        self._polled_at = float("-inf")
         self._warned = False
-        self._hopeful_at: dict[int, float] = {}
+        self._declines_checked_at: dict[int, float] = {}
 
     def enforce(self, *tasks: Task) -> None:
         """Never raises: a reader with no key or no gas can still wait."""
-        if all(task.ended for task in tasks) or time.monotonic() - self._looked_at < _POLL_SECONDS:
+        if all(task.ended for task in tasks) or time.monotonic() - self._polled_at < _POLL_SECONDS:
             return
-        self._looked_at = time.monotonic()
-        with suppress(Error):  # The next look will do.
+        self._polled_at = time.monotonic()
+        with suppress(Error):  # The next poll will do.
             now = self._clock.now(self._session.node.block())
             for task in tasks:
                 if task.is_overdue(now):
@@ -39,10 +39,13 @@ class Enforcer:
 
     def _end_if_declined(self, task: Task) -> None:
         session = self._session
-        if time.monotonic() - self._hopeful_at.get(task.index, float("-inf")) < _HOPE_SECONDS:
+        if (
+            time.monotonic() - self._declines_checked_at.get(task.index, float("-inf"))
+            < _DECLINE_POLL_SECONDS
+        ):
             return
         causes = why_all_declined(session, task)
-        self._hopeful_at[task.index] = time.monotonic()
+        self._declines_checked_at[task.index] = time.monotonic()
         if causes and task.client == session.account.address:
             session.sender.transact(session.calls.cancel(task.job))
             message = "Job %d is cancelled, as each provider that could run it has declined it: %s."
@@ -52,7 +55,7 @@ class Enforcer:
         try:
             self._session.sender.transact(self._session.calls.expire(task.index))
         except (RevertError, RpcUnavailableError):
-            pass  # Somebody else was first, or the next look will do.
+            pass  # Somebody else was first, or the next poll will do.
         except Error as error:
             if not self._warned:
                 log.warning("Task %d is overdue, and this program cannot end it. %s", task.index, error)

@@ -6,13 +6,16 @@ from gpuyard._io.history import UNREAD
 from gpuyard._session import Session
 from gpuyard._track.discovery import find_jobs, is_own_job, read_names
 from gpuyard._track.outcome import JobStatus, status_of
+from gpuyard._track.specs import SpecReader
 from gpuyard_protocol.model.types import Task
 
 _SEARCHED_JOBS = 2000
 
 
-@dataclass(frozen=True)
-class Listed:
+@dataclass(frozen=True, kw_only=True)
+class JobSummary:
+    """A job in a list. `submitted_at` is a Unix time."""
+
     job: int
     name: str | None
     status: JobStatus
@@ -21,14 +24,14 @@ class Listed:
     submitted_at: int
 
 
-def list_jobs(session: Session, limit: int) -> list[Listed]:
+def list_jobs(session: Session, specs: SpecReader, limit: int) -> list[JobSummary]:
     """The newest first."""
     names, jobs = _newest(session, limit)
-    if read := read_names(session, [first for first, _ in jobs if names[first.index] == UNREAD]):
+    if read := read_names(session, specs, [first for first, _ in jobs if names[first.index] == UNREAD]):
         session.history.add(read)
     names |= read
     return [
-        Listed(
+        JobSummary(
             job=first.index,
             name=names[first.index] or None,
             status=status_of(newest),
@@ -49,7 +52,7 @@ def _newest(session: Session, limit: int) -> tuple[dict[int, str | None], list[t
     """Each job's name, and its first and newest task. A job that a reorg took away is left out."""
     reader, count = session.reader, find_jobs(session)
     names = session.history.newest(limit)
-    firsts = [one for one in reader.tasks(job for job in names if job < count) if is_own_job(session, one)]
+    firsts = [task for task in reader.tasks(job for job in names if job < count) if is_own_job(session, task)]
     newest = {first.job: first for first in firsts}
     while retries := [task.retry for task in newest.values() if task.retry is not None]:
         newest |= {task.job: task for task in reader.tasks(retries)}

@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from gpuyard._session import Session
-from gpuyard._track.channels import channels_of
-from gpuyard._track.task_log import lines_of, log_pages
+from gpuyard._track.channels import ChannelsOf
+from gpuyard._track.task_log import log_pages
+from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.errors import GatewayError, RpcUnavailableError
 from gpuyard_protocol.model.types import Reason, Task
 
@@ -15,14 +15,20 @@ _MAY_HAVE_NO_LOG = (Reason.CANCELLED, Reason.NO_SHOW, Reason.LOST)
 
 
 class JobLog:
-    def __init__(self, session: Session, job: int, poll: Callable[[], Iterator[list[Task]]]) -> None:
-        """`poll` gives the job's tasks, again and again."""
-        self._session = session
+    def __init__(
+        self,
+        reader: Reader,
+        channels_of: ChannelsOf,
+        address: str,
+        job: int,
+        poll: Callable[[], Iterator[list[Task]]],
+    ) -> None:
+        """`address` is that of the account that reads. `poll` gives the job's tasks, again and again."""
+        self._reader = reader
+        self._channels_of = channels_of
+        self._address = address
         self._job = job
         self._poll = poll
-
-    def lines(self, follow: bool) -> Iterator[str]:
-        return lines_of(self.pages(follow))
 
     def pages(self, follow: bool) -> Iterator[bytes]:
         """As the job printed it, with a line of ours between attempts."""
@@ -35,8 +41,8 @@ class JobLog:
                 yield page
 
     def _pages(self, follow: bool) -> Iterator[bytes | str]:
-        tasks = self._session.reader.attempts(self._job)
-        if tasks[0].client != self._session.account.address:
+        tasks = self._reader.attempts(self._job)
+        if tasks[0].client != self._address:
             raise GatewayError(f"Only {tasks[0].client}, which submitted job {self._job}, can read its log.")
         for number in count():
             if follow:
@@ -53,15 +59,15 @@ class JobLog:
             return
         has_ended = partial(self._has_ended, task.index) if follow else None
         try:
-            yield from log_pages(channels_of(self._session, task), has_ended)
+            yield from log_pages(self._channels_of(task), has_ended)
         except GatewayError:
             # A provider that let the job down may be gone, and the next attempt's log matters more.
-            now = self._session.reader.task(task.index)
+            now = self._reader.task(task.index)
             if now.retry is None and now.reason not in _MAY_HAVE_NO_LOG:
                 raise
             yield f"the provider of attempt {task.attempt} has no more of its log to give"
 
     def _has_ended(self, task: int) -> bool:
         with suppress(RpcUnavailableError):
-            return self._session.reader.task(task).ended
+            return self._reader.task(task).ended
         return False

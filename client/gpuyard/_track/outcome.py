@@ -1,3 +1,5 @@
+"""Where a job stands, from its tasks and their endings."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal

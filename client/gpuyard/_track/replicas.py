@@ -28,23 +28,23 @@ class Comparison:
 
 def compare(outcomes: Sequence[Outcome], fetch: Callable[[int], object]) -> Comparison:
     """Fetches from each that claims the result, as anyone can copy a digest from the chain."""
-    finished = [one for one in outcomes if one.status == "finished" and one.result_digest]
-    claims = Counter(one.result_digest for one in finished)
+    finished = [outcome for outcome in outcomes if outcome.status == "finished" and outcome.result_digest]
+    claims = Counter(outcome.result_digest for outcome in finished)
     digest = next((digest for digest, count in claims.items() if 2 * count > len(outcomes)), None)
-    agreeing, missing = [], [one for one in outcomes if one not in finished]
-    for one in finished:
+    agreeing, missing = [], [outcome for outcome in outcomes if outcome not in finished]
+    for outcome in finished:
         try:
-            if one.result_digest == digest:
-                fetch(one.job)
-                agreeing.append(one)
+            if outcome.result_digest == digest:
+                fetch(outcome.job)
+                agreeing.append(outcome)
         except AlteredError:
             continue
         except GatewayError as error:
-            log.warning("Job %d: %s", one.job, error)
-            missing.append(one)
+            log.warning("Job %d: %s", outcome.job, error)
+            missing.append(outcome)
     return Comparison(
         result_digest=digest if 2 * len(agreeing) > len(outcomes) else None,
         agreeing=tuple(agreeing),
-        differing=tuple(one for one in finished if one not in (*agreeing, *missing)),
+        differing=tuple(outcome for outcome in finished if outcome not in (*agreeing, *missing)),
         missing=tuple(missing),
     )

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from gpuyard._io.channel import DownError, Kind, NothingThereError
 from gpuyard._progress import Progress
-from gpuyard._session import Session
-from gpuyard._track.channels import NoChannelError, Opener, channels_of, check_client
+from gpuyard._track.channels import ChannelsOf, NoChannelError, Opener
 from gpuyard._track.destinations import PART_PREFIX, claim_destination
 from gpuyard_protocol.errors import Error, GatewayError, ResultError
 from gpuyard_protocol.model.types import Ending, Reason, Task
@@ -31,17 +30,27 @@ class NothingToFetchError(ResultError):
     """No attempt of the job has left one."""
 
 
-@dataclass(frozen=True)
-class Fetched:
-    """`others` counts what else lies at the top of the folder."""
+@dataclass(frozen=True, kw_only=True)
+class Download:
+    """A result or a checkpoint that has been unpacked into `folder`.
 
-    task: Task
+    `is_on_chain` says that the chain has its `digest`. `other_files` counts what else is at the folder's top.
+    """
+
+    folder: Path
+    attempt: int
     digest: str
     is_on_chain: bool
-    others: int
+    other_files: int
+
+    @property
+    def is_empty(self) -> bool:
+        return self.digest == EMPTY_DIGEST
 
 
-def fetch_result(session: Session, endings: Mapping[Task, Ending], folder: Path) -> Fetched:
+def fetch_result(
+    channels_of: ChannelsOf, endings: Mapping[Task, Ending], folder: Path, progress: Progress
+) -> Download:
     """That of the last attempt. If that did not finish and has none, that of the newest which has one."""
     *_, (last, ending) = endings.items()
     if ending.reason is Reason.FINISHED:
@@ -54,7 +63,7 @@ def fetch_result(session: Session, endings: Mapping[Task, Ending], folder: Path)
     failures: list[GatewayError] = []
     for task in tasks:
         try:
-            return _fetch(session, task, "result", endings[task].result_digest, folder)
+            return _fetch(channels_of, task, "result", endings[task].result_digest, folder, progress)
         except GatewayError as error:
             if endings[task].result_digest:
                 raise
@@ -63,13 +72,14 @@ def fetch_result(session: Session, endings: Mapping[Task, Ending], folder: Path)
     raise NothingToFetchError(f"Job {last.job} ended ({ending.reason.label}) with no result to fetch.{why}")
 
 
-def fetch_checkpoint(session: Session, tasks: Sequence[Task], folder: Path) -> Fetched:
+def fetch_checkpoint(
+    channels_of: ChannelsOf, tasks: Sequence[Task], folder: Path, progress: Progress
+) -> Download:
     """The newest that can be had."""
-    check_client(session, tasks[-1])
     failures: list[tuple[Task, GatewayError]] = []
     for task in filter(_may_have_run, reversed(tasks)):
         try:
-            fetched = _fetch(session, task, "checkpoint", None, folder)
+            fetched = _fetch(channels_of, task, "checkpoint", None, folder, progress)
         except (NothingThereError, NoChannelError):
             continue
         except GatewayError as error:
@@ -78,8 +88,8 @@ def fetch_checkpoint(session: Session, tasks: Sequence[Task], folder: Path) -> F
         for newer, failure in failures:
             log.warning("Attempt %d may have left a newer checkpoint. %s", newer.attempt, failure)
         return fetched
-    for _, failure in failures:
-        raise failure
+    if failures:
+        raise failures[0][1]
     if not tasks[-1].ended:
         raise ResultError(f"Job {tasks[-1].job} has not ended. Wait for it or cancel it, and then fetch.")
     raise NothingToFetchError(
@@ -91,14 +101,16 @@ def _may_have_run(task: Task) -> bool:
     return task.ended and task.provider is not None and task.reason not in _NEVER_RAN
 
 
-def _fetch(session: Session, task: Task, kind: Kind, digest: str | None, folder: Path) -> Fetched:
-    channels, is_new = channels_of(session, task), not folder.exists()
+def _fetch(
+    channels_of: ChannelsOf, task: Task, kind: Kind, digest: str | None, folder: Path, progress: Progress
+) -> Download:
+    channels, is_new = channels_of(task), not folder.exists()
     # The part stays if the download breaks, so the next fetch goes on from there.
     version = digest[:16] if digest else f"{kind}-{task.client}-{task.submitted_at}"
     part = folder / f"{PART_PREFIX}{task.index}-{version}.part"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        found = _download_from_any(channels, kind, digest, part, session.progress)
+        found = _download_from_any(channels, kind, digest, part, progress)
         try:
             others = claim_destination(folder, part, found)
             unpack(part, folder)
@@ -110,7 +122,9 @@ def _fetch(session: Session, task: Task, kind: Kind, digest: str | None, folder:
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
         raise
-    return Fetched(task, found, digest is not None, others)
+    return Download(
+        folder=folder, attempt=task.attempt, digest=found, is_on_chain=digest is not None, other_files=others
+    )
 
 
 def _download_from_any(
@@ -131,7 +145,8 @@ def _download_from_any(
             failures.append(error)
     # That one source lacks it says least, as another may have it.
     raise min(
-        failures, key=lambda one: (not isinstance(one, ResultError), isinstance(one, NothingThereError))
+        failures,
+        key=lambda failure: (not isinstance(failure, ResultError), isinstance(failure, NothingThereError)),
     )
 
 

@@ -1,25 +1,29 @@
 """Until when a provider keeps a task's log, result and checkpoint."""
 
 from contextlib import closing, suppress
+from dataclasses import dataclass
 
-from gpuyard._io.gateway import open_gateway
 from gpuyard._session import Session
+from gpuyard._track.channels import open_gateway
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.types import Task
-from gpuyard_protocol.wire.gateway import Kept
 
 _TIMEOUT = 2
 
 
-def kept(session: Session, task: Task) -> Kept | None:
-    """None if the task has not ended, or its provider does not say. Never raises."""
+@dataclass(frozen=True, kw_only=True)
+class Retention:
+    """The files stay until this Unix time, unless the client's newer jobs leave over `bytes_per_client`."""
+
+    until: int
+    bytes_per_client: int
+
+
+def retention_of(session: Session, task: Task) -> Retention | None:
+    """None if the task has not ended, or its provider promises no time. Never raises."""
     with suppress(Error):
         if task.ended and task.provider and task.client == session.account.address:
             with closing(open_gateway(session, task, _TIMEOUT)) as gateway:
-                return gateway.kept()
+                if (kept := gateway.kept()).until:
+                    return Retention(until=kept.until, bytes_per_client=kept.keep_bytes_per_client)
     return None
-
-
-def kept_until(session: Session, task: Task) -> int | None:
-    """A Unix time. None if no time is promised, or none is known."""
-    return found.until if (found := kept(session, task)) else None

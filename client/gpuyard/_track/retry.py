@@ -1,3 +1,5 @@
+"""Timing an outage while a request is tried again."""
+
 import logging
 import time
 

@@ -1,0 +1,29 @@
+"""What is known of clusters and providers beyond their offers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gpuyard_protocol.model.types import Profile
+from gpuyard_protocol.wire.stats import ClusterRow, ProviderRecord, StatsDocument
+
+
+@dataclass(frozen=True)
+class Advice:
+    """`profiles` come from the chain, and `unreachable` are those whose gateway has not answered us."""
+
+    stats: StatsDocument | None = None
+    clusters: Mapping[int, ClusterRow] = field(default_factory=dict)
+    providers: Mapping[str, ProviderRecord] = field(default_factory=dict)
+    profiles: Mapping[str, Profile | None] = field(default_factory=dict)
+    unreachable: frozenset[str] = frozenset()
+
+    @cached_property
+    def has_profiles(self) -> bool:
+        return any(self.profiles.values())
+
+    def with_one_more_waiting(self, gpu: str) -> "Advice":
+        if self.stats is None or (row := self.stats.gpu_stats.get(gpu)) is None:
+            return self
+        rows = self.stats.gpu_stats | {gpu: row.model_copy(update={"waiting": row.waiting + 1})}
+        return replace(self, stats=self.stats.model_copy(update={"gpu_stats": rows}))

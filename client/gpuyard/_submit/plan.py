@@ -1,0 +1,187 @@
+"""From requests to orders: all that can be checked and decided before anything is sent."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+from gpuyard._io.gateway_probe import GatewayProber
+from gpuyard._placement.advice import Advice
+from gpuyard._placement.allow_list import allowed_providers, providers_of, split_providers
+from gpuyard._placement.orders import idle_above_price, obstacle, order_for
+from gpuyard._placement.ranking import Candidate, rank
+from gpuyard._request.errors import about
+from gpuyard._request.gpu_choice import GpuChoice
+from gpuyard._request.model import MAX_PROVIDERS
+from gpuyard._request.request import ParsedRequest
+from gpuyard._session import Session
+from gpuyard._submit.images import ImageResolver
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.gpus import gpu_name, parse_gpu
+from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Order
+
+_MAX_RANKED = 100
+_MAX_PROBED = 256  # At once.
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    """One order for each replica. Their specs are not sealed yet.
+
+    `secret_readers` are providers that we chose to read its credentials, and `keys` those of all its readers.
+    """
+
+    request: ParsedRequest
+    orders: tuple[Order, ...]
+    ranking: Sequence[Candidate]
+    obstacle: str | None
+    secret_readers: tuple[str, ...]
+    keys: Mapping[str, str]
+
+    @property
+    def escrow(self) -> int:
+        return sum(order.terms.escrow for order in self.orders)
+
+
+def plan_jobs(
+    session: Session, prober: GatewayProber, images: ImageResolver, requests: Sequence[ParsedRequest]
+) -> list[JobPlan]:
+    planner = _Planner(session, prober, images, requests)
+    return [planner.plan(request) for request in requests]
+
+
+class _Planner:
+    """Each order has its cluster, or its place in the queue, before the next one is matched."""
+
+    def __init__(
+        self,
+        session: Session,
+        prober: GatewayProber,
+        images: ImageResolver,
+        requests: Sequence[ParsedRequest],
+    ) -> None:
+        self._currency = session.reader.currency
+        self._images, self._s3 = images, session.s3
+        self._prober, self._probed = prober, set[str]()
+        self._listed = _listed_for(session, requests)
+        self._presets = _presets(session) if not all(request.train_image for request in requests) else {}
+        clusters = [cluster for found in self._listed.values() for cluster in found]
+        self._advice = advice_for(session, requests, clusters)
+
+    def plan(self, request: ParsedRequest) -> JobPlan:
+        is_temporary = bool(request.sources.bucket) and self._s3.keys_are_temporary
+        request = replace(request, gpu=self._classes(request), has_temporary_keys=is_temporary)
+        with about("providers" if request.providers else "gpu"):
+            ranking, allowed = self._choose(request)
+        order = order_for(request, ranking)
+        if not request.train_image:
+            preset = self._presets[order.gpu_class.gpu_id, request.framework]
+            request = replace(request, train_image=self._images.pin(preset, request.sources.logins))
+        secret_readers = allowed if request.sources.are_sealed and not request.providers else ()
+        kept = [
+            candidate
+            for candidate in ranking
+            if candidate.status == "rejected" or not allowed or candidate.cluster.provider in allowed
+        ]
+        with about("replicas"):
+            groups = split_providers(kept, request.replicas) if request.replicas > 1 else [allowed]
+        orders = []
+        for providers in groups:
+            replica = replace(request, providers=providers, gpu=GpuChoice((order.gpu_class,)))
+            own = kept if request.replicas == 1 else self._rank(replica)
+            orders.append(order_for(replica, own))
+            self._take(orders[-1], own)
+        why = obstacle(request, ranking, self._currency) or idle_above_price(request, ranking, self._currency)
+        keys = {
+            provider: profile.encryption_key
+            for provider in allowed
+            if (profile := self._advice.profiles[provider])
+        }
+        return JobPlan(request, tuple(orders), ranking[:_MAX_RANKED], why, secret_readers, keys)
+
+    def _choose(self, request: ParsedRequest) -> tuple[list[Candidate], tuple[str, ...]]:
+        """The ranking and the allowed providers, once it is known which of the likely ones answer."""
+        while True:
+            ranking = self._rank(request)
+            allowed = allowed_providers(request, order_for(request, ranking), ranking, self._advice, Random())
+            fitting = providers_of([candidate for candidate in ranking if candidate.status != "rejected"])
+            if not request.needs_gateway or not self._finds_unreachable(allowed or fitting[:MAX_PROVIDERS]):
+                return ranking, allowed
+            self._finds_unreachable(
+                [provider for provider in fitting if provider not in self._probed][:_MAX_PROBED]
+            )
+
+    def _finds_unreachable(self, providers: Iterable[str]) -> bool:
+        profiles = {
+            provider: self._advice.profiles[provider]
+            for provider in providers
+            if provider not in self._probed
+        }
+        self._probed.update(profiles)
+        gateways = {
+            provider: profile for provider, profile in profiles.items() if profile and profile.gateway_url
+        }
+        if found := self._prober.unreachable(gateways):
+            self._advice = replace(self._advice, unreachable=self._advice.unreachable | found)
+        return bool(found)
+
+    def _classes(self, request: ParsedRequest) -> GpuChoice:
+        classes = request.gpu.among(self._listed)
+        if not request.train_image:
+            classes = [
+                gpu_class for gpu_class in classes if (gpu_class.gpu_id, request.framework) in self._presets
+            ]
+            if not classes:
+                raise InputError(
+                    f"The stats service has no preset for {request.framework} on such a GPU. Name an image."
+                )
+        return GpuChoice(tuple(classes))
+
+    def _rank(self, request: ParsedRequest) -> list[Candidate]:
+        clusters = [cluster for gpu_class in request.gpu.named for cluster in self._listed[gpu_class]]
+        return rank(request, clusters, self._advice, self._currency)
+
+    def _take(self, order: Order, ranking: Sequence[Candidate]) -> None:
+        idle = [
+            candidate.cluster.index
+            for candidate in ranking
+            if candidate.status == "chosen" and candidate.cluster.task is None
+        ]
+        if not idle:
+            self._advice = self._advice.with_one_more_waiting(gpu_name(order.gpu_class.gpu_id))
+            return
+        taken = (order.preferred_clusters or idle)[0]
+        self._listed[order.gpu_class] = [
+            replace(cluster, task=0) if cluster.index == taken else cluster
+            for cluster in self._listed[order.gpu_class]
+        ]
+
+
+def advice_for(session: Session, requests: Sequence[ParsedRequest], clusters: Sequence[Cluster]) -> Advice:
+    gpus = {gpu_name(cluster.gpu_class.gpu_id) for cluster in clusters}
+    advice = session.stats.advice(gpus) if gpus and session.stats else Advice()
+    named = {provider for request in requests for provider in request.providers}
+    return replace(
+        advice, profiles=session.reader.profiles(named | {cluster.provider for cluster in clusters})
+    )
+
+
+def _listed_for(session: Session, requests: Sequence[ParsedRequest]) -> dict[GpuClass, list[Cluster]]:
+    named = {gpu_class for request in requests for gpu_class in request.gpu.named}
+    if not any(request.gpu.floors for request in requests):
+        return {gpu_class: session.reader.class_clusters(gpu_class) for gpu_class in named}
+    listed: dict[GpuClass, list[Cluster]] = {gpu_class: [] for gpu_class in named}
+    for cluster in session.reader.all_clusters():
+        if cluster.mode is not ClusterMode.RETIRED:
+            listed.setdefault(cluster.gpu_class, []).append(cluster)
+    return {gpu_class: listed[gpu_class] for request in requests for gpu_class in request.gpu.among(listed)}
+
+
+def _presets(session: Session) -> dict[tuple[int, str | None], str]:
+    if session.stats is None:
+        raise InputError(
+            "A job with no image needs a stats service's preset. Name an image, or set GPUYARD_STATS."
+        )
+    return {
+        (parse_gpu(preset.gpu)[0].gpu_id, preset.framework): preset.image
+        for preset in session.stats.presets()
+    }

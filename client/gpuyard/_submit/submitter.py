@@ -1,0 +1,110 @@
+"""The steps from a job's settings to its number: resolve, plan, quote and pay."""
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from gpuyard._io.gateway_probe import GatewayProber
+from gpuyard._io.input_cache import InputCache
+from gpuyard._progress import Progress
+from gpuyard._request.model import JobRequest
+from gpuyard._request.parsing import check_size, parse_request
+from gpuyard._request.request import ParsedRequest
+from gpuyard._session import Session
+from gpuyard._submit.inputs import InputResolver
+from gpuyard._submit.payment import Payer
+from gpuyard._submit.plan import JobPlan, plan_jobs
+from gpuyard._submit.quote import Quote, log_readers, quote_of
+from gpuyard._submit.sealing import final_orders
+from gpuyard._track.specs import SpecReader
+from gpuyard._track.uploader import Uploader
+from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.spec import Input
+
+
+@dataclass(frozen=True)
+class _OpenQuote:
+    plan: JobPlan
+    resolver: InputResolver
+
+
+class Submitter:
+    def __init__(
+        self, session: Session, specs: SpecReader, uploader: Uploader, cache: InputCache, progress: Progress
+    ) -> None:
+        self._session = session
+        self._cache = cache
+        self._progress = progress
+        self._payer = Payer(session, specs, uploader, cache)
+        self._prober = GatewayProber()
+        self._quotes = weakref.WeakKeyDictionary[Quote, _OpenQuote]()
+
+    def quote(self, settings: JobRequest) -> Quote:
+        """Its packed files are kept until it is submitted or dropped."""
+        with ExitStack() as on_failure:
+            resolver = on_failure.enter_context(closing(self.new_resolver()))
+            [plan] = self._plan_all([settings], resolver)
+            quote = quote_of(plan, resolver.local.selections(plan.request.sources))
+            on_failure.pop_all()
+        self._quotes[quote] = _OpenQuote(plan, resolver)
+        weakref.finalize(quote, resolver.close)
+        return quote
+
+    def submit_quote(
+        self, quote: Quote, on_paid: Callable[[int], object] | None, terminal_size: tuple[int, int] | None
+    ) -> int:
+        if (opened := self._quotes.pop(quote, None)) is None:
+            raise InputError("That quote has been submitted, or is not from this market's `quote`.")
+        try:
+            [job] = self.submit_plans([opened.plan], opened.resolver, on_paid, terminal_size)
+        except BaseException:
+            self._quotes[quote] = opened  # Another try takes up what this one may have paid for.
+            raise
+        opened.resolver.close()
+        return job
+
+    def submit(
+        self,
+        many: Iterable[JobRequest],
+        on_paid: Callable[[int], object] | None = None,
+        terminal_size: tuple[int, int] | None = None,
+    ) -> list[int]:
+        with closing(self.new_resolver()) as resolver:
+            plans = self._plan_all(many, resolver)
+            readers = {provider for plan in plans for provider in plan.secret_readers}
+            log_readers(any(plan.request.is_exposed for plan in plans), readers)
+            return self.submit_plans(plans, resolver, on_paid, terminal_size)
+
+    def new_resolver(
+        self, images: Mapping[str, str] | None = None, archives: Mapping[str, Input] | None = None
+    ) -> InputResolver:
+        return InputResolver(self._session.s3, self._cache, self._progress, images, archives)
+
+    def parse(self, settings: JobRequest) -> ParsedRequest:
+        return parse_request(settings, self._session.reader.rules, self._session.reader.currency)
+
+    def plan(self, requests: Sequence[ParsedRequest], resolver: InputResolver) -> list[JobPlan]:
+        return plan_jobs(self._session, self._prober, resolver.images, requests)
+
+    def submit_plans(
+        self,
+        plans: Sequence[JobPlan],
+        resolver: InputResolver,
+        on_paid: Callable[[int], object] | None = None,
+        terminal_size: tuple[int, int] | None = None,
+    ) -> list[int]:
+        return self._payer.pay(
+            plans, lambda plan: final_orders(self._session, plan, resolver.buckets, terminal_size), on_paid
+        )
+
+    def close(self) -> None:
+        while self._quotes:
+            self._quotes.popitem()[1].resolver.close()
+
+    def _plan_all(self, many: Iterable[JobRequest], resolver: InputResolver) -> list[JobPlan]:
+        parsed = [self.parse(settings) for settings in many]
+        requests = [resolver.resolve(request) for request in parsed]
+        for request in requests:
+            check_size(request)
+        return self.plan(requests, resolver)

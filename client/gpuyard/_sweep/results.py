@@ -1,0 +1,51 @@
+"""The folder of a sweep's results, which has a folder for each row."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from gpuyard._sweep.jobs import SweepRow
+from gpuyard._sweep.summary import read_metrics
+from gpuyard_protocol.errors import GatewayError, InputError, ResultError
+from gpuyard_protocol.local.files import check_writable
+from gpuyard_protocol.wire.archive import EMPTY_DIGEST
+
+log = logging.getLogger("gpuyard")
+
+_MARK = "# The results of the sweep"
+
+
+def claim_folder(folder: Path, identity: str, *, is_new_sweep: bool) -> None:
+    """A row whose folder is there counts as fetched, so two sweeps must never share one."""
+    mark, text = folder / ".gitignore", f"{_MARK} {identity}.\n*\n"
+    found = mark.read_bytes() if mark.is_file() else b""
+    if any(folder.glob("row-*")) and (is_new_sweep or found != text.encode()):
+        raise InputError(f"{folder} has the rows of another sweep. Choose another folder.")
+    check_writable(mark)
+    if any(folder.glob("*")) and not found.startswith(_MARK.encode()):
+        raise InputError(f"{folder} is in use for other things. Give the sweep a folder of its own.")
+    mark.write_bytes(text.encode())  # It also keeps the results out of a workdir's upload.
+
+
+def fetch_rows(rows: Iterable[SweepRow], folder: Path, download: Callable[[int, Path], None]) -> None:
+    """A row's folder appears only when it is whole. A row that cannot be fetched is logged."""
+    for row in rows:
+        if row.outcome and row.has_result and not (target := _row_folder(row, folder)).exists():
+            draft = folder / f".{target.name}"
+            try:
+                draft.mkdir(parents=True, exist_ok=True)
+                if row.outcome.result_digest != EMPTY_DIGEST:
+                    download(row.outcome.job, draft)
+                draft.rename(target)
+            except (GatewayError, ResultError) as error:
+                log.warning("Row %d: %s", row.number, error)
+
+
+def with_result(row: SweepRow, folder: Path) -> SweepRow:
+    fetched = _row_folder(row, folder)
+    return replace(row, folder=fetched, metrics=read_metrics(fetched)) if fetched.exists() else row
+
+
+def _row_folder(row: SweepRow, folder: Path) -> Path:
+    return folder / f"row-{row.number:03}"
