@@ -45,17 +45,19 @@ class Feed:
 
     def run(self):
         with ThreadPoolExecutor(1) as pool:
-            typing = pool.submit(int)
+            typing = None
             while self.submitted < self.jobs or not self.is_enough:
                 time.sleep(0.5)
-                if typing.done() and self.submitted >= self._command_at:
-                    typing.result()
+                if (typing is None or typing.done()) and self.submitted >= self._command_at:
+                    if typing:
+                        typing.result()
                     self._command_at += _JOBS_PER_COMMAND
                     typing = pool.submit(self._run_command, *self._take(1, "command"))
                 elif sum(cluster.available for cluster in self._stage.chain.reader.all_clusters()) > 2:
                     self._submit(self._random.choice([1, 2, 3, 4, 3 * CLUSTERS]))
                 self.push()
-            typing.result()
+            if typing:
+                typing.result()
 
     def push(self):
         """Whether all recent submits are mined. One that a reorg undid is sent again."""

@@ -25,7 +25,7 @@ def test_a_job_goes_where_its_framework_works_and_explain_says_why(chain, cli, t
     run = ("run", "--framework", "jax", "--detach", "--yes", "--json")
     with Service(chain, settings_for(chain, tmp_path / "stats.db", presets=str(presets))) as service:
         monkeypatch.setenv("GPUYARD_STATS", service.url)
-        assert [one["gpu"] for one in service.get("/v1/recommend", framework="JAX")] == ["l4", "t4"]
+        assert [row["gpu"] for row in service.get("/v1/recommend", framework="JAX")] == ["l4", "t4"]
         assert cli(*run, "--image", f"lab/own{PIN}", "--gpu", "any").json["cluster"] == 1
         assert f"lab/jax{PIN} on t4:1" in cli(*run, "--gpu", "any").err
         assert "no preset for jax" in cli(*run, "--gpu", "l4").err
@@ -33,7 +33,7 @@ def test_a_job_goes_where_its_framework_works_and_explain_says_why(chain, cli, t
         queued = cli(*run, "--image", f"lab/own{PIN}", "--gpu", "l4").json["job"]
         explained = cli("explain", queued, "--json").json
         assert "No cluster that fits is free" in explained["summary"]
-        assert [(one["verdict"], one["terms"]["success"] > 0.7) for one in explained["clusters"]] == [
+        assert [(row["verdict"], row["terms"]["success"] > 0.7) for row in explained["clusters"]] == [
             ("chosen", True)
         ]
         done = cli("explain", chain.submit("l4", max_price=1)).out

@@ -62,7 +62,7 @@ def test_a_job_file_runs_local_code_on_a_stock_image(yard, cli, tmp_path):
 
     quote = cli("run", "project/job.yaml", "--time-limit", "1h", "--dry-run", "--json").json
     assert (quote["image"], quote["max_cost"]) == (shell, str(1000 * 3600))
-    assert [one["verdict"] for one in quote["clusters"]] == ["chosen"]
+    assert [ranked["verdict"] for ranked in quote["clusters"]] == ["chosen"]
     assert yard.chain.reader.task_count() == 0
 
     done = cli("run", "project/job.yaml", "--yes")
@@ -110,7 +110,9 @@ def test_data_from_a_url_is_downloaded_once_and_only_from_an_open_network(yard, 
 def test_a_dry_run_names_the_file_of_a_data_url(yard, cli, web):
     yard.add_daemon()
     flags = ["--gpu", "cpu", "--image", yard.engine.images["shell"], "--data", f"{web}/rows.csv", "--dry-run"]
-    assert [one["path"] for one in cli("run", *flags, "--json").json["files"]["data"]["sent"]] == ["rows.csv"]
+    assert [file["path"] for file in cli("run", *flags, "--json").json["files"]["data"]["sent"]] == [
+        "rows.csv"
+    ]
     assert "/data gets rows.csv, which the provider downloads" in cli("run", *flags).out
 
 

@@ -91,7 +91,7 @@ def test_no_gpu_is_listed_for_nothing_or_at_a_share_of_its_price_by_surprise(cli
         return cli("provider", *arguments, "--config", "provider.toml", "--json")
 
     def prices(*arguments):
-        return [int(one["price_per_second"]) // 10**15 for one in provider(*arguments).json]
+        return [int(offer["price_per_second"]) // 10**15 for offer in provider(*arguments).json]
 
     provider("init", "--engine", shared_engine.host, "--network", "none", "--cpu-slots", 2, "--shapes", "1,2")
     done = provider("register")

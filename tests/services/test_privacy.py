@@ -30,7 +30,7 @@ def test_a_stranger_learns_nothing_of_a_default_job_and_it_is_retried_with_its_c
     yard, cli, tmp_path, monkeypatch
 ):
     yard.config = start_stats(yard.processes, yard.config)
-    daemons = {one.address: one for one in (yard.add_daemon(), yard.add_daemon())}
+    daemons = {daemon.address: daemon for daemon in (yard.add_daemon(), yard.add_daemon())}
     command = (
         f'test "$GPUYARD_ATTEMPT" = 2 || {HOLD}; echo {WORDS["login"]} $KEY $(cat /data/*) > /output/seen'
     )
@@ -109,7 +109,7 @@ def test_a_provider_whose_gateway_does_not_answer_is_not_chosen(yard):
         yard.submit("true", public=True),
     ]
     assert [job.wait(60).provider for job in jobs] == [daemon.address] * 3
-    assert {one.allowed_providers for one in yard.events(TaskSubmitted)} == {(daemon.address,)}
+    assert {event.allowed_providers for event in yard.events(TaskSubmitted)} == {(daemon.address,)}
 
 
 def test_an_attached_client_ends_a_job_that_all_have_declined(yard, cli):

@@ -46,7 +46,7 @@ def test_a_secret_reaches_the_job_and_is_stored_nowhere(yard, cli, s3, bucket, h
     assert f"it is {'*' * len(SECRET)}" in done.out
     eventually(
         lambda: (
-            [one["reason"] for one in httpx.get(f"{yard.config.stats}/v1/tasks").json()["tasks"]]
+            [task["reason"] for task in httpx.get(f"{yard.config.stats}/v1/tasks").json()["tasks"]]
             == ["finished"]
         )
     )

@@ -58,12 +58,12 @@ def test_a_sweep_that_is_interrupted_twice_runs_each_row_once(yard, cli, bucket,
 
     done = cli(*arguments, "--json")
     assert done.code == 0, done.err
-    assert len(yard.events(TaskSubmitted)) == len({one["job"] for one in done.json["rows"]}) == rows
+    assert len(yard.events(TaskSubmitted)) == len({row["job"] for row in done.json["rows"]}) == rows
     for row, shown in enumerate(done.json["rows"]):
         stored = json.loads((tmp_path / f"sweep-tune/row-{row + 1:03}/metrics.json").read_text())
         assert stored == shown["metrics"] == {"lr": float(f"0.{row:04}1"), "base": 7, "note": "=1+1"}
     with (tmp_path / "sweep-tune/summary.csv").open(newline="") as summary:
-        assert Counter((one["status"], one["note"]) for one in csv.DictReader(summary)) == {
+        assert Counter((row["status"], row["note"]) for row in csv.DictReader(summary)) == {
             ("finished", "'=1+1"): rows
         }
     for daemon in daemons:
@@ -94,7 +94,7 @@ def test_a_sweep_is_shown_fetched_and_cancelled_by_its_name(yard, cli, tmp_path)
         eventually(lambda: yard.chain.reader.task_count() == 4)
         assert cli("cancel", "tune").code == 0
         assert "was cancelled" in running.communicate(timeout=60)[1]
-    reasons = [one["reason"] for one in cli("status", "tune", "--json").json["rows"]]
+    reasons = [row["reason"] for row in cli("status", "tune", "--json").json["rows"]]
     assert reasons == ["finished", "finished", "cancelled", "cancelled"]
 
 
@@ -109,7 +109,7 @@ def test_later_rows_may_go_to_a_new_provider_unless_it_would_read_secrets(yard):
 
     secret.submit(confirm=lambda _quote: plain.submit(confirm=once_both_are_agreed_to))
     [second] = added
-    allowed = [set(one.allowed_providers) for one in yard.events(TaskSubmitted)]
+    allowed = [set(event.allowed_providers) for event in yard.events(TaskSubmitted)]
     assert allowed == [{first.address, second.address}, {first.address}]
 
 
@@ -119,17 +119,23 @@ def test_of_three_replicas_the_altered_one_is_named(yard, cli, podman, tmp_path)
     flags = ["--gpu", "cpu", "--image", yard.engine.images["shell"], "--replicas", 3, "--json", "--command"]
     done = cli("run", *flags, "cd /output; mkdir d; for n in $(seq 9 | shuf); do echo $n > d/$n; done")
     assert done.code == 0, done.err
-    assert {one["provider"] for one in done.json["replicas"]} == {one.address for one in daemons}
-    assert {one["result_digest"] for one in done.json["replicas"]} == {done.json["result_digest"]}
+    assert {replica["provider"] for replica in done.json["replicas"]} == {
+        daemon.address for daemon in daemons
+    }
+    assert {replica["result_digest"] for replica in done.json["replicas"]} == {done.json["result_digest"]}
 
     def differing(job):
         done = cli("compare", job, f"agreed-{job}", "--json")
-        [named] = [one["provider"] for one in done.json["replicas"] if one["verdict"] == "differs"]
+        [named] = [
+            replica["provider"] for replica in done.json["replicas"] if replica["verdict"] == "differs"
+        ]
         assert (done.code, f"from provider {named}, differs" in done.err) == (1, True)
         return named
 
     # One serves other bytes than it put on chain.
-    [task] = [one["task"] for one in done.json["replicas"] if one["provider"] == daemons[1].address]
+    [task] = [
+        replica["task"] for replica in done.json["replicas"] if replica["provider"] == daemons[1].address
+    ]
     result = daemons[1].result_of(task)
     result.write_bytes(result.read_bytes().replace(b"5\n", b"6\n"))
     assert differing(0) == daemons[1].address
@@ -138,8 +144,8 @@ def test_of_three_replicas_the_altered_one_is_named(yard, cli, podman, tmp_path)
     replicas = cli("run", *flags[:-1], "--detach", "--command", f"echo 1 > /output/x; {HOLD}").json[
         "replicas"
     ]
-    for one in replicas:
-        reaches(yard.market.job(one["job"]), "training")
+    for replica in replicas:
+        reaches(yard.market.job(replica["job"]), "training")
     eventually(lambda: len(yard.containers(status="running")) == 2)
     yard.release()
     [container] = eventually(lambda: podman.api.containers())

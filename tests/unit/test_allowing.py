@@ -38,8 +38,8 @@ def allowed(profiles, *, unreachable=(), clusters=None, seed=0, temporary=False,
     advice = Advice(profiles=by_address, unreachable=frozenset(map(address, unreachable)))
     ranking = rank(request, listed, advice, Currency())
     return [
-        int(one[2:])
-        for one in allowed_providers(request, order_for(request, ranking), ranking, advice, Random(seed))
+        int(provider[2:])
+        for provider in allowed_providers(request, order_for(request, ranking), ranking, advice, Random(seed))
     ]
 
 
@@ -66,7 +66,7 @@ def test_jobs_that_must_wait_are_spread_over_all_who_could_take_them():
         for seed in range(60)
     ]
     counts = Counter(provider for providers in chosen for provider in providers)
-    assert ({len(one) for one in chosen}, counts[0], len(counts)) == ({8}, 60, 30)
+    assert ({len(providers) for providers in chosen}, counts[0], len(counts)) == ({8}, 60, 30)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_terms_that_the_contract_would_refuse_are_named_first(request_):
 )
 def test_a_gpu_may_be_a_list_a_floor_or_any(text, classes):
     listed = [parse_gpu(name)[0] for name in ("cpu", "t4", "l4", "a100-40gb", "homemade", "h200:8")]
-    assert [format_gpu(one) for one in parse_choice(text).among(listed)] == classes
+    assert [format_gpu(gpu_class) for gpu_class in parse_choice(text).among(listed)] == classes
 
 
 @pytest.mark.parametrize(
@@ -142,15 +142,15 @@ def test_each_cluster_gets_a_verdict_with_its_terms_or_its_reason():
             providers=providers, clusters={3: ClusterRow.model_construct(alive=False, memory=None, disk=None)}
         ),
     )
-    assert [one.cluster.index for one in ranked] == [2, 1, 0, 3, 5, 4]
+    assert [candidate.cluster.index for candidate in ranked] == [2, 1, 0, 3, 5, 4]
     assert ranked[0].terms.keys() == {"price", "free", "success", "weight", "reliability", "cached"}
     assert ("default highest price" in ranked[5].reason, "no task longer than 1m" in ranked[4].reason) == (
         True,
         True,
     )
-    assert [one.status for one in ranking([cluster(index) for index in range(9)])] == ["chosen"] * 8 + [
-        "feasible"
-    ]
+    assert [candidate.status for candidate in ranking([cluster(index) for index in range(9)])] == [
+        "chosen"
+    ] * 8 + ["feasible"]
 
 
 def test_no_advice_and_no_lone_class_lifts_the_default_price():

@@ -82,3 +82,16 @@ def test_an_upload_that_the_provider_had_damaged_is_sent_again(owing):
     session.gateway.send_input.side_effect = [DamagedError(), None]
     close([])
     assert session.gateway.send_input.call_count == 2
+
+
+def test_nobody_waits_for_the_uploads_of_a_market_that_is_closed():
+    session, waiting = Mock(), task(0, None)
+    session.reader.rules, session.reader.tasks.return_value = Rules(), [waiting]
+    session.node.block.return_value = Block(1, "hash", "parent", waiting.submitted_at)
+    uploader = Uploader(session, Mock(), Mock(), no_progress)
+    uploader.add(0, Spec(code=Input(digest="0" * 64, size=1)), waiting.terms)
+    uploader.close()
+    staying = threading.Thread(target=uploader.wait, kwargs={"queued_too": True}, daemon=True)
+    staying.start()
+    staying.join(5)
+    assert not staying.is_alive()

@@ -76,11 +76,13 @@ def send(resolver):
         given = getattr(resolve(resolver, **settings).spec, label)
         with tarfile.open(InputCache().find(given.digest)) as packed:
             check_entries(packed)
-            assert given.links == any(one.issym() for one in packed)
+            assert given.links == any(entry.issym() for entry in packed)
             return {
-                one.name: f"-> {one.linkname}" if one.issym() else packed.extractfile(one).read().decode()
-                for one in packed
-                if not one.isdir()
+                entry.name: f"-> {entry.linkname}"
+                if entry.issym()
+                else packed.extractfile(entry).read().decode()
+                for entry in packed
+                if not entry.isdir()
             }
 
     return send
@@ -174,7 +176,7 @@ def test_environments_results_data_and_links_that_leave_are_named(tmp_path, send
         "later": "-> runs/1",
         "loop": "-> loop",
     }
-    for name in [*(one.partition("/")[0] + "/" for one in behind), "outer", "pipe", "keys"]:
+    for name in [*(path.partition("/")[0] + "/" for path in behind), "outer", "pipe", "keys"]:
         assert repr(name) in caplog.text
 
 
@@ -268,7 +270,7 @@ def test_a_dry_run_lists_what_is_sent_and_what_is_not(tmp_path, resolver, capsys
         "sent": [{"path": "a\x1b.py", "size": 3}],
         "left_out": [{"path": "id_rsa", "reason": "credential"}],
     }
-    assert {one["path"] for one in listed["data"]["sent"]} == many.keys()
+    assert {file["path"] for file in listed["data"]["sent"]} == many.keys()
     show_files(files)
     shown = capsys.readouterr().out
     assert "  'a\\x1b.py'  3B\nLeft out:\n  id_rsa  (credentials)\n" in shown
@@ -284,4 +286,4 @@ def test_the_file_that_our_output_goes_to_stays_behind(tmp_path):
         finally:
             os.dup2(kept, 1)
             os.close(kept)
-    assert ([one.name for one in found.entries], list(found.left_out)) == (["train.py"], ["nohup.out"])
+    assert ([entry.name for entry in found.entries], list(found.left_out)) == (["train.py"], ["nohup.out"])

@@ -88,10 +88,10 @@ def sent(folder, archive):
     found = {}
     with tarfile.open(archive) as packed:
         check_entries(packed)
-        for one in (one for one in packed if not one.isdir()):
-            content = os.fsencode(one.linkname) if one.issym() else packed.extractfile(one).read()
+        for entry in (entry for entry in packed if not entry.isdir()):
+            content = os.fsencode(entry.linkname) if entry.issym() else packed.extractfile(entry).read()
             blob = sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
-            found[one.name] = ("120000" if one.issym() else f"100{one.mode:o}", blob)
+            found[entry.name] = ("120000" if entry.issym() else f"100{entry.mode:o}", blob)
     return found
 
 
@@ -108,7 +108,7 @@ def test_a_workdir_sends_what_git_would_commit(tmp_path, monkeypatch, kind, seed
         make_repository(chance, top, 60)
     if kind == "subfolder":
         fill(chance, folder, 50)
-        git(folder, "add", "--force", "--", *(one.name for one in sorted(folder.iterdir())[-3:]))
+        git(folder, "add", "--force", "--", *(entry.name for entry in sorted(folder.iterdir())[-3:]))
         with (top / ".gitignore").open("a") as rules:
             rules.write("\n!/project\n")  # An ignored workdir is sent, and there we differ on purpose.
     if seed % 2:

@@ -13,6 +13,7 @@ import gpuyard
 from gpuyard_cli.views.follow import follow
 from gpuyard_cli.views.job import outcome_json
 from gpuyard_devnet.market import Devnet
+from gpuyard_protocol.local.files import read_text
 from gpuyard_protocol.model.units import Currency
 from gpuyard_provider.context import Provider
 
@@ -44,7 +45,7 @@ def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], 
         returned = market.withdraw()
     with Provider(Path(devnet.providers[0].config)) as provider:
         earned = provider.funds.in_market()
-    metrics = json.loads((output / "metrics.json").read_text())
+    metrics = json.loads(read_text(output / "metrics.json"))
     say(f"\nFetched {', '.join(sorted(path.name for path in output.iterdir()))}")
     say(f"The result's SHA-256 matches the digest on chain: {outcome.result_digest}")
     say(f"Held-out accuracy: {metrics['accuracy']:.4f} on {metrics['test_examples']} digits")

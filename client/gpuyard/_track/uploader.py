@@ -77,6 +77,8 @@ class Uploader:
         while (pending := self.pending()) and (
             queued_too or self._polled_at < began or set(pending) - self._queued
         ):
+            if self._closed.is_set():  # Nothing will send them now.
+                return
             is_sending = any(sender.is_alive() for sender in self._senders.copy().values())
             blind_for = time.monotonic() - max(self._polled_at, began)
             if self._failure and not is_sending and blind_for > _OUTAGE_SECONDS * (5 if queued_too else 1):
