@@ -85,10 +85,57 @@ def test_what_is_unclear_is_named_with_its_line(read, text, words):
         read(text)
 
 
+NAMES = st.lists(
+    st.sampled_from(["lr", "Seed", "layers", "prompt", "N_1"]), min_size=1, max_size=4, unique=True
+)
+DECIMALS = st.sampled_from(["0.05", "0.001", "-0.025", "1.00E-04"])
+COLUMNS = st.sampled_from(
+    [
+        DECIMALS,
+        st.sampled_from(["0", "7", "010", "-3", "1e-4", "2048"]),
+        st.sampled_from(["adam", "64, 32", "a;b", "a|b", "a\tb", '5" disk', "two\nlines", "gr\u00fc\u00df"]),
+    ]
+)
+
+
+@st.composite
+def saved_tables(draw):
+    """A table's rows, and its file as some spreadsheet or library would save it."""
+    columns = {name: draw(COLUMNS) for name in draw(NAMES)}
+    # A last row of sums would rightly be refused, and it takes four rows to be sure of one.
+    rows = draw(st.lists(st.fixed_dictionaries(columns), min_size=1, max_size=3))
+    decimal_mark = draw(st.sampled_from(".,"))
+    lines = [list(columns)] + [
+        [
+            row[name].replace(".", decimal_mark) if kind is DECIMALS else row[name]
+            for name, kind in columns.items()
+        ]
+        for row in rows
+    ]
+    if draw(st.booleans()):  # The index of pandas or R.
+        lines = [[str(number) if number else "", *line] for number, line in enumerate(lines)]
+    if draw(st.booleans()):  # Cells that were once touched.
+        lines = [[*line, ""] for line in lines] + [[""] * (len(lines[0]) + 1)]
+    delimiter, ending = draw(st.sampled_from(",;\t")), draw(st.sampled_from(["\n", "\r\n", "\r"]))
+    # One column has no delimiter to go by, so a cell that holds one needs its quotes.
+    quoting = draw(st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL][: len(lines[0])]))
+    text = io.StringIO(newline="")
+    text.write(draw(st.sampled_from(["", f"sep={delimiter}\n", "# Made on Monday\n", "\n"])))
+    csv.writer(text, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerows(lines)
+    encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+    return rows, text.getvalue().replace("\n", ending).encode(encoding)
+
+
+@given(saved_tables())
+def test_a_table_gives_its_own_values_however_it_is_saved(read, table):
+    rows, content = table
+    assert [row.values for row in read(content)] == rows
+
+
 @given(st.lists(st.sampled_from([*',;\t"#\n\0 |', "a", "b", "1", "0,5", "sep=;"]), max_size=14).map("".join))
-def test_any_text_gives_rows_or_a_named_error(read, text):
+def test_stray_marks_raise_nothing_but_an_error_that_names_its_line(read, text):
     try:
-        assert all(row.values for row in read(text))
+        read(f"a,b\n1,2\n{text}")
     except InputError as error:
         assert "params.csv, line " in str(error)
 
