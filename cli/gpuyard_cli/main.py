@@ -55,6 +55,8 @@ def main() -> None:
 
 
 def execute(arguments: list[str]) -> int:
+    # httpx imports its own command line, and rich with it, unless that import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         # Only the help and a mistyped name need all commands.
         app = build_app([name for name in arguments[:1] if name in COMMANDS] or COMMANDS)
