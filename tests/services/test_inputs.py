@@ -62,13 +62,13 @@ def test_a_job_file_runs_local_code_on_a_stock_image(yard, cli, tmp_path):
 
     quote = cli("run", "project/job.yaml", "--time-limit", "1h", "--dry-run", "--json").json
     assert (quote["image"], quote["max_cost"]) == (shell, str(1000 * 3600))
-    assert [one["verdict"] for one in quote["clusters"]] == ["chosen"]
+    assert [ranked["verdict"] for ranked in quote["clusters"]] == ["chosen"]
     assert yard.chain.reader.task_count() == 0
 
-    said = cli("run", "project/job.yaml", "--yes")
-    assert said.code == 0, said
-    assert "1e-4 no 010 1:30 prepared\n42\n" in said.out
-    assert "Stay until then" in said.err
+    done = cli("run", "project/job.yaml", "--yes")
+    assert done.code == 0, done
+    assert "1e-4 no 010 1:30 prepared\n42\n" in done.out
+    assert "Stay until then" in done.err
     assert (tmp_path / "job-0/seen").read_text().split() == [
         "./.gitignore",
         "./made",
@@ -83,8 +83,8 @@ def test_a_job_file_runs_local_code_on_a_stock_image(yard, cli, tmp_path):
 def test_a_mistyped_image_fails_before_any_money_moves(chain, shared_engine, cli, tmp_path):
     before = chain.node.balance(chain.client.address)
     (tmp_path / "job.yaml").write_text(f"gpu: cpu\nimage: {shared_engine.registry}/gpuyard/shell:lates\n")
-    said = cli("run", "job.yaml", "--yes", "--max-price", "1")
-    assert (said.code, "job.yaml, line 2" in said.err, "has no image" in said.err) == (2, True, True)
+    done = cli("run", "job.yaml", "--yes", "--max-price", "1")
+    assert (done.code, "job.yaml, line 2" in done.err, "has no image" in done.err) == (2, True, True)
     assert chain.node.balance(chain.client.address) == before
 
 
@@ -110,7 +110,9 @@ def test_data_from_a_url_is_downloaded_once_and_only_from_an_open_network(yard, 
 def test_a_dry_run_names_the_file_of_a_data_url(yard, cli, web):
     yard.add_daemon()
     flags = ["--gpu", "cpu", "--image", yard.engine.images["shell"], "--data", f"{web}/rows.csv", "--dry-run"]
-    assert [one["path"] for one in cli("run", *flags, "--json").json["files"]["data"]["sent"]] == ["rows.csv"]
+    assert [file["path"] for file in cli("run", *flags, "--json").json["files"]["data"]["sent"]] == [
+        "rows.csv"
+    ]
     assert "/data gets rows.csv, which the provider downloads" in cli("run", *flags).out
 
 

@@ -30,7 +30,7 @@ def test_a_stranger_learns_nothing_of_a_default_job_and_it_is_retried_with_its_c
     yard, cli, tmp_path, monkeypatch
 ):
     yard.config = start_stats(yard.processes, yard.config)
-    daemons = {one.address: one for one in (yard.add_daemon(), yard.add_daemon())}
+    daemons = {daemon.address: daemon for daemon in (yard.add_daemon(), yard.add_daemon())}
     command = (
         f'test "$GPUYARD_ATTEMPT" = 2 || {HOLD}; echo {WORDS["login"]} $KEY $(cat /data/*) > /output/seen'
     )
@@ -38,8 +38,8 @@ def test_a_stranger_learns_nothing_of_a_default_job_and_it_is_retried_with_its_c
         url = f"{server}/{WORDS['token']}/train.csv"
         flags = ["--name", WORDS["name"], "-e", f"KEY={WORDS['key']}", "--data", url, "--command", command]
         image = yard.engine.images["shell"]
-        said = cli("run", "--gpu", "cpu", "--image", image, "--framework", "open-sesame", *flags, "-d")
-        assert said.code == 0, said
+        done = cli("run", "--gpu", "cpu", "--image", image, "--framework", "open-sesame", *flags, "-d")
+        assert done.code == 0, done
         first = reaches(yard.market.job(0), "training").provider
         sent = yard.chain.node.rpc.number("eth_getTransactionCount", yard.chain.client.address, "latest")
         assert cli("provider", "drain", "--config", daemons[first].config, "--yes").code == 0
@@ -109,7 +109,7 @@ def test_a_provider_whose_gateway_does_not_answer_is_not_chosen(yard):
         yard.submit("true", public=True),
     ]
     assert [job.wait(60).provider for job in jobs] == [daemon.address] * 3
-    assert {one.allowed_providers for one in yard.events(TaskSubmitted)} == {(daemon.address,)}
+    assert {event.allowed_providers for event in yard.events(TaskSubmitted)} == {(daemon.address,)}
 
 
 def test_an_attached_client_ends_a_job_that_all_have_declined(yard, cli):
@@ -125,7 +125,7 @@ def test_an_attached_client_ends_a_job_that_all_have_declined(yard, cli):
         "--yes",
         "--json",
     ]
-    said = cli("run", "--gpu", "cpu", *flags)
-    outcome = {key: said.json[key] for key in ("reason", "cause", "attempts", "cost")}
+    done = cli("run", "--gpu", "cpu", *flags)
+    outcome = {key: done.json[key] for key in ("reason", "cause", "attempts", "cost")}
     assert outcome == {"reason": "cancelled", "cause": "too_little_memory", "attempts": 3, "cost": "0"}
-    assert "the job needs 1GB of memory" in said.err
+    assert "the job needs 1GB of memory" in done.err

@@ -5,7 +5,7 @@ import pytest
 import typer
 
 import gpuyard
-from gpuyard_cli.main import app
+from gpuyard_cli.main import build_app
 from support.manual import PAGES, blocks
 
 on_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -17,7 +17,7 @@ def test_each_link_leads_to_a_file_and_a_heading(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_each_command_in_the_manual_is_one_that_we_take():
@@ -25,7 +25,10 @@ def test_each_command_in_the_manual_is_one_that_we_take():
     lines = re.findall(r"(?:^|-- |\$\()gpuyard ([^)\n]*)", text, re.MULTILINE)
     assert len(lines) > 20
     for line in lines:
-        command, words = typer.main.get_command(app), shlex.split(re.sub(r"\[.*", "", line), comments=True)
+        command, words = (
+            typer.main.get_command(build_app()),
+            shlex.split(re.sub(r"\[.*", "", line), comments=True),
+        )
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("gpuyard", words)

@@ -13,6 +13,7 @@ import gpuyard
 from gpuyard_cli.views.follow import follow
 from gpuyard_cli.views.job import outcome_json
 from gpuyard_devnet.market import Devnet
+from gpuyard_protocol.local.files import read_text
 from gpuyard_protocol.model.units import Currency
 from gpuyard_provider.context import Provider
 
@@ -22,8 +23,10 @@ _STATS_TIMEOUT = 60
 
 def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], None]) -> dict[str, object]:
     os.environ["GPUYARD_HOME"] = str(home)  # The user's own config and records stay out of it.
-    where = {"rpc": devnet.rpc, "scheduler": devnet.scheduler, "stats": devnet.stats}
-    with gpuyard.connect(**where, private_key=devnet.accounts[0].key) as market:
+    key = devnet.accounts[0].key
+    with gpuyard.connect(
+        rpc=devnet.rpc, scheduler=devnet.scheduler, stats=devnet.stats, private_key=key
+    ) as market:
         offer, coin = market.offers()[0], Currency()
         gpu, price = offer.gpu, coin.format_price(offer.price_per_second)
         say(f"\nSubmitting a job that learns handwritten digits, for 1 {gpu} at {price}")
@@ -42,7 +45,7 @@ def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], 
         returned = market.withdraw()
     with Provider(Path(devnet.providers[0].config)) as provider:
         earned = provider.funds.in_market()
-    metrics = json.loads((output / "metrics.json").read_text())
+    metrics = json.loads(read_text(output / "metrics.json"))
     say(f"\nFetched {', '.join(sorted(path.name for path in output.iterdir()))}")
     say(f"The result's SHA-256 matches the digest on chain: {outcome.result_digest}")
     say(f"Held-out accuracy: {metrics['accuracy']:.4f} on {metrics['test_examples']} digits")
