@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, delete, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
+from gpuyard_protocol.model.causes import UNPROVEN_FAULTS, Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_stats import schema
 from gpuyard_stats.schema import assignments, endings, reports, tasks
@@ -17,13 +18,8 @@ PERIOD_SECONDS = 600
 _NOT_RUNS = {reason.label for reason in (Reason.CANCELLED, Reason.DECLINED, Reason.HANDED_BACK)}
 # With these the provider did its part, whatever became of the job.
 _KEPT = {reason.label for reason in (Reason.FINISHED, Reason.JOB_FAILED, Reason.TIME_LIMIT)}
-# A client's dead registry or URL, or a job that fits nowhere, ends like this at every provider. So these
-# count against a provider only once a later attempt of the job has been seen through.
-_UNPROVEN = (
-    *("pull_failed", "pull_stalled", "pull_rate_limited", "transfer_failed"),
-    *("registry_not_allowed", "url_not_allowed", "sealed_for_others", "spec_too_new"),
-    *("too_little_memory", "too_little_disk", "wrong_architecture"),
-)
+# Plain words, as psycopg would send an enum's member by its name.
+_UNPROVEN = sorted(cause.value for cause in UNPROVEN_FAULTS)
 
 REPORT_OF_ASSIGNMENT = and_(
     reports.c.task == assignments.c.task,
@@ -80,7 +76,7 @@ def _count_endings(connection: Connection, which: ColumnElement[bool], changes: 
         if reason not in _KEPT:
             if cause not in _UNPROVEN:
                 by_client[provider, client]["tasks"] += 1
-        elif (reason, cause) != ("job_failed", "input_missing"):  # Its gateway may be why they never came.
+        elif (reason, cause) != ("job_failed", Cause.INPUT_MISSING):  # Its gateway may be at fault.
             failed = int(reason != "finished")
             by_client[provider, client].update(tasks=1, kept=1, failed=failed)
             by_framework[provider, peers].update(jobs=1, failed=failed)

@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import Future
 from functools import partial
 
+from gpuyard_protocol.model.causes import UNDIAGNOSED_FAULTS, Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_provider.daemon.stats_reporter import Reporter
 from gpuyard_provider.plan.actions import Begin, Close, LocalAction, Move, Remove, Resume, StayPaused, Stop
@@ -63,7 +64,7 @@ class Crew:
                 log.info(message, run.task, run.cluster, run.train_image, extra=facts)
                 self._work_on(run.key)
             case Resume(key) if self._hold_ups[key] >= MAX_HOLD_UPS:  # The meter is running.
-                ending = Ending(Reason.PROVIDER_FAILED, "daemon_error")
+                ending = Ending(Reason.PROVIDER_FAILED, Cause.DAEMON_ERROR)
                 run = self._journal.change(key, verdict=ending, ending=ending, ended_at=time.time())
                 log.error(
                     "Task %d: given up, as it is held up each time.", run.task, extra={"task": run.task}
@@ -99,7 +100,7 @@ class Crew:
         self.ended[ending.reason.label] += 1
         if ending.reason is not Reason.PROVIDER_FAILED:
             self._faults = 0
-        elif ending.cause in ("engine_failed", "daemon_error", "host_io_error") and not self.is_resting:
+        elif ending.cause in UNDIAGNOSED_FAULTS and not self.is_resting:
             if self._faults:
                 self._rest_until = time.monotonic() + min(
                     _FIRST_REST * 2 ** (self._faults - 1), _LONGEST_REST

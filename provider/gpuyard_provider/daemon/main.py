@@ -11,6 +11,7 @@ from functools import partial
 from filelock import FileLock, Timeout
 
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import format_duration
 from gpuyard_provider.context import Provider
@@ -140,7 +141,7 @@ class _Daemon:
         """Our tasks are the other daemon's now, and only in a fleet can it see their containers."""
         for run in [] if self._conductor else self._provider.journal.open_runs():
             if run.launched and run.holds_devices:
-                self._provider.journal.give_verdict(run.key, Ending(Reason.PROVIDER_FAILED, "taken_away"))
+                self._provider.journal.give_verdict(run.key, Ending(Reason.PROVIDER_FAILED, Cause.TAKEN_AWAY))
                 self._provider.journal.change(run.key, signalled=True)
                 with suppress(EngineError):  # With no engine, there is nothing to stop.
                     self._provider.runtime.stop(run.key, run.phase, 0)

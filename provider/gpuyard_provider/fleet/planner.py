@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration
 from gpuyard_provider.fleet.allocator import Vacancies
@@ -87,7 +88,7 @@ class _Planner:
         elif cause := self._never_fits(needs):
             self._stop(run, Reason.DECLINED, cause)
         elif waited > ROOM_SECONDS:
-            self._stop(run, Reason.HANDED_BACK, "no_free_gpu")
+            self._stop(run, Reason.HANDED_BACK, Cause.NO_FREE_GPU)
 
     def evacuate(self, run: Run, needs: Needs) -> bool:
         """Returns whether the run has a reason to leave a host."""
@@ -105,7 +106,7 @@ class _Planner:
         elif devices:
             self._move_or_propose(run, devices, why, "reform" if len(hosts) > 1 else "migrate")
         elif drained or (busy and self._fleet.hands_back):
-            self._stop(run, Reason.HANDED_BACK, "drained" if drained else "owner_busy")
+            self._stop(run, Reason.HANDED_BACK, Cause.DRAINED if drained else Cause.OWNER_BUSY)
         else:
             hindrance = "no other host has room" if needs.resumable else "it cannot resume"
             self.outlook.notes[run.key] = f"it stays though {why}, as {hindrance}"
@@ -153,7 +154,7 @@ class _Planner:
             return ()
         return (*staying, *(device for name in names for device in self._vacancies.book(name, gpus)))
 
-    def _never_fits(self, needs: Needs) -> str | None:
+    def _never_fits(self, needs: Needs) -> Cause | None:
         gpus = self._fleet.per_host(needs.model, needs.size)
         causes = [
             found.cause if (found := misfit(host, needs, gpus)) else None
@@ -176,5 +177,5 @@ class _Planner:
         if run.forming:
             self.outlook.moved_at = self._fleet.now
 
-    def _stop(self, run: Run, reason: Reason, cause: str) -> None:
+    def _stop(self, run: Run, reason: Reason, cause: Cause) -> None:
         self.outlook.actions.append(Stop(run.key, Ending(reason, cause)))

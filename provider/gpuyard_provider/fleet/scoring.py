@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.gpus import gpu_name
 from gpuyard_protocol.model.units import format_size
 from gpuyard_provider.model.fleet import Host
@@ -10,24 +11,24 @@ from gpuyard_provider.model.run import Needs
 
 @dataclass(frozen=True)
 class Misfit:
-    cause: str
+    cause: Cause
     why: str
 
 
 def misfit(host: Host, needs: Needs, gpus: int) -> Misfit | None:
     """What would keep the run off the host even if that were open and empty."""
     if host.model != needs.model:
-        return Misfit("no_free_gpu", f"it has {gpu_name(host.model)}")
+        return Misfit(Cause.NO_FREE_GPU, f"it has {gpu_name(host.model)}")
     if host.gpus < gpus:
-        return Misfit("no_free_gpu", f"it has {host.gpus} of {gpus} GPUs")
+        return Misfit(Cause.NO_FREE_GPU, f"it has {host.gpus} of {gpus} GPUs")
     if needs.architectures and host.architecture not in needs.architectures:
-        return Misfit("wrong_architecture", f"the image is not built for {host.architecture}")
-    for what, wanted, has in (
-        ("memory", needs.memory, host.share.memory),
-        ("disk", needs.disk, host.share.disk),
+        return Misfit(Cause.WRONG_ARCHITECTURE, f"the image is not built for {host.architecture}")
+    for what, cause, wanted, has in (
+        ("memory", Cause.TOO_LITTLE_MEMORY, needs.memory, host.share.memory),
+        ("disk", Cause.TOO_LITTLE_DISK, needs.disk, host.share.disk),
     ):
         if wanted > has * gpus:
-            return Misfit(f"too_little_{what}", f"it gives {format_size(has * gpus)} of {what}")
+            return Misfit(cause, f"it gives {format_size(has * gpus)} of {what}")
     return None
 
 

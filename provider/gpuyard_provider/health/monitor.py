@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuyard_protocol.errors import Error, InsufficientFundsError
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.context import Provider
 from gpuyard_provider.gateway.reachability import Reachability
@@ -122,17 +123,17 @@ class Caretaker:
             run.phase_began_at < one.lost_at for one in self._witnesses if one.device.id in run.devices
         )
 
-    def fault_behind(self, run: Run) -> str | None:
+    def fault_behind(self, run: Run) -> Cause | None:
         """What is wrong with the machine, if that could have failed the run's container."""
         if self.disk_is_full():
-            return "host_disk_full"
+            return Cause.HOST_DISK_FULL
         if (fleet := self._provider.premises.kubernetes) and fleet.nodes.have_sick_gpu(hosts_of(run.devices)):
-            return "gpu_failed"
+            return Cause.GPU_FAILED
         for witness in [one for one in self._witnesses if one.device.id in run.devices]:
             witness.doubt()
             if not self.health.look(witness.name):
-                return "gpu_failed"
-        return "gpu_lost" if self.has_lost_gpus(run) else None
+                return Cause.GPU_FAILED
+        return Cause.GPU_LOST if self.has_lost_gpus(run) else None
 
     def _examine(self, witness: Witness) -> str:
         lost_at = witness.lost_at

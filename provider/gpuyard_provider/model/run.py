@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.types import Ending, Reason, Task
 
@@ -66,7 +67,7 @@ class Run:
     waiting_since: float | None = None  # Since when it has stood still for want of a host.
     why: str = ""  # Why it moves, or last did.
     origin: tuple[str, ...] = ()  # The hosts that it has lost, or had to give up with those.
-    loss: str | None = None  # The cause of that.
+    loss: Cause | None = None  # The cause of that.
     losses: int = 0
     forming: int = 0  # How many times it has been given hosts.
     settled_at: float = 0
@@ -94,6 +95,7 @@ class Run:
 class RunError(Exception):
     """Ends a run. The message goes to the job's log."""
 
-    def __init__(self, reason: Reason, cause: str, message: str) -> None:
+    def __init__(self, reason: Reason, cause: Cause, message: str) -> None:
         super().__init__(message)
+        self.cause = cause
         self.ending = Ending(reason, cause)

@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_protocol.model.types import Task
 from gpuyard_provider.config import JobsConfig
@@ -12,13 +13,13 @@ def is_choosy(jobs: JobsConfig) -> bool:
     return any((jobs.allow_clients, jobs.deny_clients, jobs.allow_images, jobs.deny_images))
 
 
-def refusal(task: Task, jobs: JobsConfig) -> str | None:
+def refusal(task: Task, jobs: JobsConfig) -> Cause | None:
     """The cause with which to decline the task, if any. A denial wins."""
     if task.client in jobs.deny_clients or (jobs.allow_clients and task.client not in jobs.allow_clients):
-        return "client_not_allowed"
+        return Cause.CLIENT_NOT_ALLOWED
     for name in filter(None, (task.data_image, task.train_image)):
         if _matches(name, jobs.deny_images) or (jobs.allow_images and not _matches(name, jobs.allow_images)):
-            return "image_not_allowed"
+            return Cause.IMAGE_NOT_ALLOWED
     return None
 
 

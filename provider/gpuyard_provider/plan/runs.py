@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Cluster, Ending, Reason, Status, Task
 from gpuyard_provider.model.run import Needs, Run, run_key
 from gpuyard_provider.plan.actions import Action, Begin, Close, Remove, Resume, Stop
@@ -38,15 +39,15 @@ def _reason_to_stop(run: Run, task: Task | None, seen: Observation) -> Ending | 
         if may_return or (seen.holdings.block < run.block and not seen.unsettled):
             return None
         # Only a reorg that brings the task back would let the chain hear this.
-        return Ending(Reason.PROVIDER_FAILED, "taken_away")
+        return Ending(Reason.PROVIDER_FAILED, Cause.TAKEN_AWAY)
     if task.cancelled_at:
         return Ending(Reason.CANCELLED)
     slack = seen.rules.grace // 2 if seen.blind else LIMIT_SLACK
     if seen.chain_time >= task.assigned_at + task.terms.time_limit + slack:
-        return Ending(Reason.TIME_LIMIT, "time_limit")
+        return Ending(Reason.TIME_LIMIT, Cause.TIME_LIMIT)
     if seen.cordons.get(run.cluster):
-        return Ending(Reason.HANDED_BACK, "drained")
-    return Ending(Reason.HANDED_BACK, "owner_busy") if seen.giving_way else None
+        return Ending(Reason.HANDED_BACK, Cause.DRAINED)
+    return Ending(Reason.HANDED_BACK, Cause.OWNER_BUSY) if seen.giving_way else None
 
 
 def begin_runs(seen: Observation) -> Iterator[Begin]:
@@ -72,17 +73,17 @@ def begin_runs(seen: Observation) -> Iterator[Begin]:
             taken.update(free[:size])
             yield Begin(replace(run, devices=tuple(free[:size])))
         elif len(free) + len(soon_free.intersection(model)) < size:
-            yield Begin(replace(run, verdict=Ending(Reason.DECLINED, "no_free_gpu")))
+            yield Begin(replace(run, verdict=Ending(Reason.DECLINED, Cause.NO_FREE_GPU)))
         elif seen.chain_time > task.assigned_at + seen.rules.start_window // 2:  # The last job will not die.
-            yield Begin(replace(run, verdict=Ending(Reason.HANDED_BACK, "no_free_gpu")))
+            yield Begin(replace(run, verdict=Ending(Reason.HANDED_BACK, Cause.NO_FREE_GPU)))
 
 
 def _reason_to_refuse(task: Task, cluster: Cluster, seen: Observation) -> Ending | None:
     """A provider that declines never gets the job again, so a passing reason hands it back."""
     if task.status is not Status.SCHEDULING:  # A journal that is gone began it, and it must not run twice.
-        return Ending(Reason.PROVIDER_FAILED, "run_lost")
+        return Ending(Reason.PROVIDER_FAILED, Cause.RUN_LOST)
     if cause := refusal(task, seen.jobs):
         return Ending(Reason.DECLINED, cause)
     if cluster.gpu_class.gpu_id in seen.troubles:
-        return Ending(Reason.PROVIDER_FAILED, "gpu_failed")
-    return Ending(Reason.HANDED_BACK, "provider_stopping") if seen.stopping else None
+        return Ending(Reason.PROVIDER_FAILED, Cause.GPU_FAILED)
+    return Ending(Reason.HANDED_BACK, Cause.PROVIDER_STOPPING) if seen.stopping else None

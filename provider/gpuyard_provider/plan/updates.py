@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Ending, Reason, Status, Task, Update
 from gpuyard_provider.model.run import Phase, Run, run_key
 from gpuyard_provider.plan.observation import Observation
@@ -47,7 +48,11 @@ def _hurried_ending(run: Run, task: Task, seen: Observation) -> Ending | None:
     due = min(task.cancelled_at or limit, limit)
     if run.verdict is None or seen.chain_time < due + seen.rules.grace * 2 // 3:
         return None
-    return Ending(Reason.TIME_LIMIT, "slow_packing") if run.verdict.reason is Reason.FINISHED else run.verdict
+    return (
+        Ending(Reason.TIME_LIMIT, Cause.SLOW_PACKING)
+        if run.verdict.reason is Reason.FINISHED
+        else run.verdict
+    )
 
 
 def _owes_heartbeat(task: Task, seen: Observation) -> bool:

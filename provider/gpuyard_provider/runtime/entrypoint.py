@@ -3,6 +3,7 @@
 import shlex
 from pathlib import PurePosixPath
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import ImageFacts, Step
@@ -31,7 +32,7 @@ def words_of(step: Step, image: ImageFacts) -> list[str]:
     else:
         words = [*(image.entrypoint if step.entrypoint is None else ()), *(step.command or image.command)]
     if not (words and words[0]):
-        raise RunError(Reason.JOB_FAILED, "cannot_start", "neither the job nor its image has a command")
+        raise RunError(Reason.JOB_FAILED, Cause.CANNOT_START, "neither the job nor its image has a command")
     if step.setup:
         return _in_shell(step, f"exec {shlex.join(words)}")
     if len(words) > 1 and PurePosixPath(words[0]).name in ("sh", "bash"):

@@ -2,17 +2,22 @@
 
 import re
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.model.run import RunError
 
 _JOB, _MACHINE = Reason.JOB_FAILED, Reason.PROVIDER_FAILED
 _LONGEST_MESSAGE = 400
 _PULL_FAULTS = [
-    (r"toomanyrequests|too many requests|rate limit", _MACHINE, "pull_rate_limited"),
-    (r"no space left", _MACHINE, "host_disk_full"),
-    (r"no matching manifest|cannot be used on this platform|unsupported", _JOB, "image_unusable"),
-    (r"not found|manifest unknown|name unknown|invalid reference", _JOB, "image_not_found"),
-    (r"access denied|unauthorized|denied:|no basic auth|authentication required", _JOB, "image_not_found"),
+    (r"toomanyrequests|too many requests|rate limit", _MACHINE, Cause.PULL_RATE_LIMITED),
+    (r"no space left", _MACHINE, Cause.HOST_DISK_FULL),
+    (r"no matching manifest|cannot be used on this platform|unsupported", _JOB, Cause.IMAGE_UNUSABLE),
+    (r"not found|manifest unknown|name unknown|invalid reference", _JOB, Cause.IMAGE_NOT_FOUND),
+    (
+        r"access denied|unauthorized|denied:|no basic auth|authentication required",
+        _JOB,
+        Cause.IMAGE_NOT_FOUND,
+    ),
 ]
 _MACHINES_FAULT = re.compile(
     r"nvidia-container|device driver|no space left|cannot allocate memory|cgroup|"
@@ -36,18 +41,18 @@ def pull_failure(image: object, message: str) -> RunError:
     for pattern, reason, cause in _PULL_FAULTS:
         if re.search(pattern, judged, re.I):
             return RunError(reason, cause, f"cannot pull {image}: {message}")
-    return RunError(Reason.PROVIDER_FAILED, "pull_failed", f"cannot pull {image}: {message}")
+    return RunError(Reason.PROVIDER_FAILED, Cause.PULL_FAILED, f"cannot pull {image}: {message}")
 
 
 def start_failure(message: str) -> RunError:
     if "requirement error" in message:
         return RunError(
-            Reason.PROVIDER_FAILED, "driver_too_old", f"the image needs a newer driver: {message}"
+            Reason.PROVIDER_FAILED, Cause.DRIVER_TOO_OLD, f"the image needs a newer driver: {message}"
         )
     # The image chose what follows these words.
     judged = re.sub(r"(unable to find (?:user|group)|chdir to cwd).*", r"\1", message)
     if _JOBS_FAULT.search(judged) and not _MACHINES_FAULT.search(judged.partition(" exec: ")[0]):
-        return RunError(Reason.JOB_FAILED, "cannot_start", f"the container cannot start: {message}")
+        return RunError(Reason.JOB_FAILED, Cause.CANNOT_START, f"the container cannot start: {message}")
     return RunError(
-        Reason.PROVIDER_FAILED, "engine_failed", f"the engine cannot start the container: {message}"
+        Reason.PROVIDER_FAILED, Cause.ENGINE_FAILED, f"the engine cannot start the container: {message}"
     )

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import ImageFacts
@@ -24,6 +25,6 @@ def own_volumes(image: ImageFacts, ours: Iterable[str]) -> list[str]:
     asked = sorted({posixpath.normpath("/" + path.lstrip("/")) for path in image.volumes}.difference(ours))
     if len(asked) > _MAX_VOLUMES or "/" in asked:
         raise RunError(
-            Reason.JOB_FAILED, "image_unusable", f"the image has a VOLUME at / or over {_MAX_VOLUMES}"
+            Reason.JOB_FAILED, Cause.IMAGE_UNUSABLE, f"the image has a VOLUME at / or over {_MAX_VOLUMES}"
         )
     return asked

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from gpuyard_protocol.errors import ResultError
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire import archive
 from gpuyard_provider.model.run import RunError
@@ -228,7 +229,9 @@ class _Reader:
 
 
 def _no_room() -> RunError:
-    return RunError(Reason.PROVIDER_FAILED, "host_disk_full", "the provider has no room for the job's files")
+    return RunError(
+        Reason.PROVIDER_FAILED, Cause.HOST_DISK_FULL, "the provider has no room for the job's files"
+    )
 
 
 def check_end(given: Path) -> None:

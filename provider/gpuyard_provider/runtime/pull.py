@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.images import Image, Login
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import format_size
@@ -33,7 +34,7 @@ def pull_image(
         try:
             return _pull(images, image, say, stopping, check_size, login)
         except RunError as error:
-            if error.ending.cause != "pull_failed":
+            if error.cause != Cause.PULL_FAILED:
                 raise
             stopping.wait(pause)
     return _pull(images, image, say, stopping, check_size, login)
@@ -67,7 +68,7 @@ def _pull(
                 return
             check_size(moved)
             if now - heard_at > STALL_SECONDS:
-                raise RunError(Reason.PROVIDER_FAILED, "pull_stalled", f"the pull of {image} has stalled")
+                raise RunError(Reason.PROVIDER_FAILED, Cause.PULL_STALLED, f"the pull of {image} has stalled")
             if now - told_at > PROGRESS_SECONDS:
                 say(f"pulled {format_size(moved)} so far")
                 told_at = now

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import httpx
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire.archive import CHUNK
 from gpuyard_protocol.wire.redirects import open_following
@@ -31,12 +32,12 @@ _S3_TRY_AGAIN = re.compile(
 
 class UnreachableError(RunError):
     def __init__(self, host: str) -> None:
-        super().__init__(Reason.PROVIDER_FAILED, "transfer_failed", f"the provider cannot reach {host}")
+        super().__init__(Reason.PROVIDER_FAILED, Cause.TRANSFER_FAILED, f"the provider cannot reach {host}")
 
 
 class RefusedError(RunError):
     def __init__(self, host: str, what: str) -> None:
-        super().__init__(Reason.JOB_FAILED, "transfer_refused", f"{host} {what}")
+        super().__init__(Reason.JOB_FAILED, Cause.TRANSFER_REFUSED, f"{host} {what}")
 
 
 class NotThereError(RefusedError):
@@ -59,7 +60,7 @@ class _Fenced(httpx.BaseTransport):
         host = request.url.raw_host.decode()
         addresses = addresses_of(host)
         if self._jobs.network != "trusted" and any_is_closed(addresses, self._jobs.allow_networks):
-            raise RunError(Reason.DECLINED, "url_not_allowed", f"{host} {CLOSED}")
+            raise RunError(Reason.DECLINED, Cause.URL_NOT_ALLOWED, f"{host} {CLOSED}")
         transport = self._by_host.setdefault(host, httpx.HTTPTransport(verify=_trust()))
         for address in addresses:
             pinned = httpx.Request(

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.images import Image, Login
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire.registry import NoSuchImageError, RegistryDownError, Repository
@@ -19,6 +20,6 @@ def open_repository(jobs: JobsConfig, image: Image, login: Login | None) -> Iter
         with closing(Web(jobs, threading.Event())) as web:
             yield Repository(web.http, image, login)
     except NoSuchImageError as error:
-        raise RunError(Reason.JOB_FAILED, "image_not_found", str(error)) from None
+        raise RunError(Reason.JOB_FAILED, Cause.IMAGE_NOT_FOUND, str(error)) from None
     except RegistryDownError as error:
-        raise RunError(Reason.PROVIDER_FAILED, "pull_failed", str(error)) from None
+        raise RunError(Reason.PROVIDER_FAILED, Cause.PULL_FAILED, str(error)) from None

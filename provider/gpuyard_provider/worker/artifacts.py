@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpuyard_protocol.model.causes import TRANSFER_FAILURES, Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.wire.archive import MAX_ENTRIES
@@ -75,7 +76,7 @@ class Keeper:
         try:
             self.save_checkpoint()
         except RunError as error:
-            if not error.ending.cause or not error.ending.cause.startswith("transfer_"):
+            if error.cause not in TRANSFER_FAILURES:
                 raise
             note_undelivered(self._files)
             if reason >= Reason.DECLINED:  # The retry cannot have it.
@@ -103,7 +104,7 @@ class Keeper:
                 if packed.is_cut or packed.unusable or not packed.has_content:
                     self._rescue_checkpoint()
                 if packed.is_cut:
-                    cause = "disk_full" if packed.too_large else "too_many_files"
+                    cause = Cause.DISK_FULL if packed.too_large else Cause.TOO_MANY_FILES
                     self._shop.journal.change(self._run.key, verdict=Ending(Reason.JOB_FAILED, cause))
             draft.replace(self._files.result)
 

@@ -1,10 +1,9 @@
 """Whether a failure is the job's or the machine's, which decides who pays."""
 
+from gpuyard_protocol.model.causes import START_FAILURES, Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.health.monitor import Caretaker
 from gpuyard_provider.model.run import Phase, Run, RunError
-
-_MAY_BE_THE_IMAGE = ("engine_failed", "driver_too_old", "pull_failed", "pull_stalled", "pull_rate_limited")
 
 
 def blame_start(error: RunError, run: Run, caretaker: Caretaker, *, lost_engine: bool) -> RunError:
@@ -13,11 +12,11 @@ def blame_start(error: RunError, run: Run, caretaker: Caretaker, *, lost_engine:
     If the data container ran and the machine is well, the train image is why its own does not start.
     Otherwise an image that cannot start would make the work of the data phase free.
     """
-    cause = error.ending.cause
-    if cause not in ("cannot_start", *_MAY_BE_THE_IMAGE):
+    cause = error.cause
+    if cause not in START_FAILURES:
         return error
-    if fault := "engine_restarted" if caretaker.engine_is_stopping() else caretaker.fault_behind(run):
+    if fault := Cause.ENGINE_RESTARTED if caretaker.engine_is_stopping() else caretaker.fault_behind(run):
         return RunError(Reason.PROVIDER_FAILED, fault, str(error))
     if run.phase is Phase.TRAIN and run.data_image and not lost_engine:
-        return RunError(Reason.JOB_FAILED, "cannot_start", str(error))
+        return RunError(Reason.JOB_FAILED, Cause.CANNOT_START, str(error))
     return error

@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, replace
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.host.machine import Device, Machine
 from gpuyard_provider.model.fleet import hosts_of
@@ -15,7 +16,7 @@ from gpuyard_provider.worker.job_spec import Brief
 def step_of(run: Run, brief: Brief, machine: Machine, files: RunFiles) -> Step:
     spec, devices = brief.spec, machine.among(set(run.devices))
     if len(devices) < len(run.devices):
-        cause = "host_lost" if run.needs else "gpu_lost"
+        cause = Cause.HOST_LOST if run.needs else Cause.GPU_LOST
         raise RunError(Reason.PROVIDER_FAILED, cause, "the machine no longer has the job's GPUs")
     hosts = hosts_of(run.devices) if run.needs else ()
     gpus = sum(not device.is_cpu for device in devices) // (len(hosts) or 1)

@@ -3,19 +3,17 @@
 import re
 import signal
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_provider.model.run import Phase, Run
 from gpuyard_provider.model.runtime import Exit
 
-# A job that breaks one of these limits gets no time to go on breaking it.
-STOPPED_AT_ONCE = ("host_disk_full", "too_many_processes")
-
 # These only choose the word. Whatever a job prints, the failure stays its own.
 _LAST_WORDS = {
-    "too_many_processes": re.compile(
+    Cause.TOO_MANY_PROCESSES: re.compile(
         rb"can't fork|cannot fork|fork: (retry|Resource)|can't start new thread", re.I
     ),
-    "disk_full": re.compile(rb"File too large|File size limit exceeded"),
+    Cause.DISK_FULL: re.compile(rb"File too large|File size limit exceeded"),
 }
 
 
@@ -24,11 +22,13 @@ def judge(phase: Phase, outcome: Exit, log_tail: bytes) -> Ending | None:
     if outcome.code == 0:
         return Ending(Reason.FINISHED) if phase is Phase.TRAIN else None
     if outcome.out_of_memory:
-        cause = "out_of_memory"
+        cause = Cause.OUT_OF_MEMORY
     elif outcome.code == 128 + signal.SIGXFSZ:
-        cause = "disk_full"
+        cause = Cause.DISK_FULL
     else:
-        cause = next((cause for cause, words in _LAST_WORDS.items() if words.search(log_tail)), "exit_code")
+        cause = next(
+            (cause for cause, words in _LAST_WORDS.items() if words.search(log_tail)), Cause.EXIT_CODE
+        )
     return Ending(Reason.JOB_FAILED, cause, outcome.code)
 
 
@@ -36,6 +36,6 @@ def describe(ending: Ending, run: Run) -> str:
     if ending.reason is Reason.FINISHED:
         return "finished"
     phase = next((name for name in reversed(run.phase_seconds) if name != Phase.PACK), Phase.PULL)
-    cause = f"exit code {ending.exit_code}" if ending.cause == "exit_code" else ending.cause
+    cause = f"exit code {ending.exit_code}" if ending.cause == Cause.EXIT_CODE else ending.cause
     reason = ending.reason.label
     return f"{reason} in the {phase} phase" + (f": {cause}" if cause not in (None, reason) else "")

@@ -4,6 +4,7 @@ import threading
 import time
 
 from gpuyard_protocol.errors import InputError
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.images import LONGEST_REFERENCE, Image, Login, parse_image
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.model.types import Reason
@@ -26,7 +27,7 @@ def image_named(name: str) -> Image:
     try:
         return parse_image(name).in_full()
     except InputError as error:
-        raise RunError(Reason.JOB_FAILED, "invalid_image", str(error)) from None
+        raise RunError(Reason.JOB_FAILED, Cause.INVALID_IMAGE, str(error)) from None
 
 
 def disk_needed(spec: Spec) -> int:
@@ -36,14 +37,19 @@ def disk_needed(spec: Spec) -> int:
 def check_fit(shop: Workshop, run: Run, brief: Brief) -> None:
     spec, limits = brief.spec, shop.machine.limits(run.size)
     disk = disk_needed(spec)
-    for what, wanted, has in (("memory", spec.memory, limits.memory), ("disk", disk, limits.disk)):
+    for what, cause, wanted, has in (
+        ("memory", Cause.TOO_LITTLE_MEMORY, spec.memory, limits.memory),
+        ("disk", Cause.TOO_LITTLE_DISK, disk, limits.disk),
+    ):
         if wanted > has and not shop.conductor:  # A fleet's policy asks that of each host.
             message = (
                 f"the job needs {format_size(wanted)} of {what}, and this cluster has {format_size(has)}"
             )
-            raise RunError(Reason.DECLINED, f"too_little_{what}", message)
+            raise RunError(Reason.DECLINED, cause, message)
     if not (shop.serves_gateway or brief.sealed.manifest_url):
-        raise RunError(Reason.DECLINED, "needs_bucket", "this provider has no gateway, and the job no bucket")
+        raise RunError(
+            Reason.DECLINED, Cause.NEEDS_BUCKET, "this provider has no gateway, and the job no bucket"
+        )
     if not (shop.has_gateway or brief.sealed.manifest_url):
         raise gateway_unreachable()
 
@@ -51,7 +57,7 @@ def check_fit(shop: Workshop, run: Run, brief: Brief) -> None:
 def gateway_unreachable() -> RunError:
     """Not a decline, after which the job could never come back here."""
     message = "the provider's gateway cannot be reached, and the job has no bucket"
-    return RunError(Reason.PROVIDER_FAILED, "gateway_unreachable", message)
+    return RunError(Reason.PROVIDER_FAILED, Cause.GATEWAY_UNREACHABLE, message)
 
 
 def bring_images(shop: Workshop, run: Run, brief: Brief, files: RunFiles, stopping: threading.Event) -> None:
@@ -89,7 +95,7 @@ def _check_registry(shop: Workshop, image: Image) -> None:
     """The engine pulls from the host's own place in the network, outside any firewall of ours."""
     if shop.jobs.network != "trusted" and leads_inside(image.registry, shop.jobs.allow_networks):
         message = f"the registry {image.registry} {CLOSED}"
-        raise RunError(Reason.DECLINED, "registry_not_allowed", message)
+        raise RunError(Reason.DECLINED, Cause.REGISTRY_NOT_ALLOWED, message)
 
 
 def _bring(
@@ -100,9 +106,11 @@ def _bring(
 
     def check_size(moved: int) -> None:
         if moved > largest:
-            raise RunError(Reason.JOB_FAILED, "image_too_large", f"{image} is over {format_size(largest)}")
+            raise RunError(
+                Reason.JOB_FAILED, Cause.IMAGE_TOO_LARGE, f"{image} is over {format_size(largest)}"
+            )
         if shop.caretaker.disk_is_full():
-            raise RunError(Reason.PROVIDER_FAILED, "host_disk_full", "the provider's disk is full")
+            raise RunError(Reason.PROVIDER_FAILED, Cause.HOST_DISK_FULL, "the provider's disk is full")
 
     cached = store.describe(image)
     there_before = {cached.id} if cached and image.is_pinned else store.ids()
@@ -117,6 +125,6 @@ def _bring(
         return None
     if facts is None:
         raise RunError(
-            Reason.PROVIDER_FAILED, "pull_failed", f"the engine does not have {image} after its pull"
+            Reason.PROVIDER_FAILED, Cause.PULL_FAILED, f"the engine does not have {image} after its pull"
         )
     return facts

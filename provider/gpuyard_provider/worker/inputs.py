@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from gpuyard_protocol.errors import ResultError
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import format_size
@@ -53,10 +54,10 @@ class _Gatherer:
                 try:
                     self._link(folder, self._archive_of(wanted, folder))
                 except RefusedError as error:
-                    raise RunError(Reason.JOB_FAILED, "input_missing", f"no {folder}: {error}") from None
+                    raise RunError(Reason.JOB_FAILED, Cause.INPUT_MISSING, f"no {folder}: {error}") from None
                 except (ResultError, ValueError):
                     message = f"the job's {folder} is not a sound archive or listing"
-                    raise RunError(Reason.JOB_FAILED, "invalid_input", message) from None
+                    raise RunError(Reason.JOB_FAILED, Cause.INVALID_INPUT, message) from None
         if self._run.attempt > 1 and not self._files.fill("checkpoint").exists():
             self._restore_checkpoint()
 
@@ -163,7 +164,9 @@ class _Gatherer:
         if self._stopping.is_set():
             raise _StoppedError
         if size > (limit := self._shop.machine.limits(self._run.size).disk):
-            raise RunError(Reason.JOB_FAILED, "disk_full", f"an input is larger than {format_size(limit)}")
+            raise RunError(
+                Reason.JOB_FAILED, Cause.DISK_FULL, f"an input is larger than {format_size(limit)}"
+            )
         self._check_disk()
         if time.monotonic() - self._told_at > PROGRESS_SECONDS:
             self._told_at = time.monotonic()
@@ -171,7 +174,9 @@ class _Gatherer:
 
     def _check_disk(self, needed: int = 0) -> None:
         if self._shop.caretaker.spare_disk() < needed:
-            raise RunError(Reason.PROVIDER_FAILED, "host_disk_full", "the provider has no room for an input")
+            raise RunError(
+                Reason.PROVIDER_FAILED, Cause.HOST_DISK_FULL, "the provider has no room for an input"
+            )
 
     def _pause(self) -> None:
         if self._stopping.wait(0.05):

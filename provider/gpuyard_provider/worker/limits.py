@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_provider.host.disks import free_space
 from gpuyard_provider.model.run import Run
@@ -56,9 +57,9 @@ class Warden:
         for run in runs:
             with suppress(EngineError):  # It may have just ended.
                 if self._shop.caretaker.has_lost_gpus(run):
-                    found[run.key] = Ending(Reason.PROVIDER_FAILED, "gpu_lost")
+                    found[run.key] = Ending(Reason.PROVIDER_FAILED, Cause.GPU_LOST)
                 elif self._has_too_many_processes(run):
-                    found[run.key] = Ending(Reason.JOB_FAILED, "too_many_processes")
+                    found[run.key] = Ending(Reason.JOB_FAILED, Cause.TOO_MANY_PROCESSES)
         with suppress(EngineError):
             found = self._guard_disk(runs) | found
         found |= self._absent
@@ -79,7 +80,7 @@ class Warden:
         for run in (run for run in stopping if run.signalled):
             with suppress(EngineError):
                 lost = self._free_at_stop[run.key] - (free or 0)
-                was_over = run.verdict is not None and run.verdict.cause == "disk_full"
+                was_over = run.verdict is not None and run.verdict.cause == Cause.DISK_FULL
                 is_over_again = was_over and (free is None or lost > self._limits(run).disk)
                 if is_over_again or (lost > 0 and self._shop.caretaker.disk_is_full()):
                     self._shop.runtime.stop(run.key, run.phase, 0)
@@ -111,7 +112,7 @@ class Warden:
             else:
                 self._use = measuring.result()
                 if over := [run for run in runs if self._use.get(run.key, 0) >= self._limits(run).disk]:
-                    return {run.key: Ending(Reason.JOB_FAILED, "disk_full") for run in over}
+                    return {run.key: Ending(Reason.JOB_FAILED, Cause.DISK_FULL) for run in over}
         shrinking = (self._free or 0) < (before or 0) or self._free == 0
         if runs and shrinking and self._shop.caretaker.disk_is_full():
             return self._sacrifice(runs)
@@ -138,4 +139,4 @@ class Warden:
         }
         chosen = max(runs, key=lambda run: (lately[run.key] // _MUCH, run.began_at))
         self._sacrificed_at = time.monotonic()
-        return {chosen.key: Ending(Reason.PROVIDER_FAILED, "host_disk_full")}
+        return {chosen.key: Ending(Reason.PROVIDER_FAILED, Cause.HOST_DISK_FULL)}

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration
 from gpuyard_provider.model.run import Phase, Run, RunError
@@ -49,7 +50,7 @@ class Attendance:
         if self._checks.pop(run.key).result():
             return gateway_unreachable()
         message = f"the client has sent none of the job's files for {wait} s. Stay until they are sent"
-        return RunError(Reason.JOB_FAILED, "input_missing", f"{message}, or use a bucket")
+        return RunError(Reason.JOB_FAILED, Cause.INPUT_MISSING, f"{message}, or use a bucket")
 
     def _waits(self, run: Run) -> bool:
         if run.phase is not Phase.PULL or run.verdict:

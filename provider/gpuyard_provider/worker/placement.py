@@ -4,6 +4,7 @@ import threading
 import time
 from dataclasses import dataclass, replace
 
+from gpuyard_protocol.model.causes import HOST_LOSSES, Cause
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.fleet.controller import Conductor
@@ -13,7 +14,6 @@ from gpuyard_provider.storage.run_files import RunFiles
 from gpuyard_provider.worker.context import Workshop
 from gpuyard_provider.worker.images import disk_needed, image_named
 
-LOSSES = ("host_lost", "evicted", "pod_refused", "container_lost")
 _MAX_LOSSES = 5
 
 
@@ -38,7 +38,7 @@ class Mover:
         built_for = set.intersection(*builds) if builds else set()
         if builds and not built_for:
             raise RunError(
-                Reason.JOB_FAILED, "image_unusable", "the two images have no architecture in common"
+                Reason.JOB_FAILED, Cause.IMAGE_UNUSABLE, "the two images have no architecture in common"
             )
         needs = replace(
             run.needs, memory=spec.memory, disk=disk_needed(spec), architectures=tuple(sorted(built_for))
@@ -65,12 +65,10 @@ class Mover:
     def can_outlive(self, error: RunError) -> bool:
         """Whether other hosts could make that good. What has started must be able to resume."""
         run = self._run
-        if error.ending.cause == "pod_refused":
+        if error.cause == Cause.POD_REFUSED:
             self.conductor.shun(hosts_of(run.devices))
         may_start_again = not run.launched or bool(run.needs and run.needs.resumable)
-        return (
-            error.ending.cause in LOSSES and may_start_again and run.losses < _MAX_LOSSES and not run.verdict
-        )
+        return error.cause in HOST_LOSSES and may_start_again and run.losses < _MAX_LOSSES and not run.verdict
 
     def depart(self, loss: RunError | None, stopped_at: float) -> None:
         """Call this when its containers have stopped, and its checkpoint is saved."""
@@ -79,7 +77,7 @@ class Mover:
         fields: dict[str, object] = {"launched": False, "signalled": False, "waiting_since": stopped_at}
         if loss:
             fields |= {"devices": (), "destination": (), "origin": hosts_of(run.devices), "why": str(loss)}
-            fields |= {"loss": loss.ending.cause, "losses": run.losses + 1}
+            fields |= {"loss": loss.cause, "losses": run.losses + 1}
         self._change(**fields)
 
     def _change(self, **fields: object) -> None:

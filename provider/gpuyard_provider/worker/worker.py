@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from gpuyard_protocol.errors import ChainError, NotFoundError
+from gpuyard_protocol.model.causes import HOST_LOSSES, STOPPED_AT_ONCE, TRANSFER_FAILURES, Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration
 from gpuyard_protocol.wire.archive import file_digest
@@ -23,12 +24,12 @@ from gpuyard_provider.worker.artifacts import Keeper
 from gpuyard_provider.worker.blame import blame_start
 from gpuyard_provider.worker.container_spec import step_of
 from gpuyard_provider.worker.context import Workshop
-from gpuyard_provider.worker.exit_reason import STOPPED_AT_ONCE, describe, judge
+from gpuyard_provider.worker.exit_reason import describe, judge
 from gpuyard_provider.worker.images import bring_images, check_fit
 from gpuyard_provider.worker.inputs import gather_inputs
 from gpuyard_provider.worker.job_spec import Brief
 from gpuyard_provider.worker.log_capture import copy_output
-from gpuyard_provider.worker.placement import LOSSES, Mover
+from gpuyard_provider.worker.placement import Mover
 
 log = logging.getLogger(__name__)
 
@@ -105,13 +106,13 @@ class Worker:
         except RunError as error:
             self._fail(error)
         except OSError as error:
-            cause = "host_disk_full" if error.errno == errno.ENOSPC else "host_io_error"
+            cause = Cause.HOST_DISK_FULL if error.errno == errno.ENOSPC else Cause.HOST_IO_ERROR
             self._fail(
                 RunError(Reason.PROVIDER_FAILED, cause, f"the provider's disk failed: {error.strerror}")
             )
         except Exception:
             log.exception("Run %s met a fault in the daemon.", self._key)
-            self._fail(RunError(Reason.PROVIDER_FAILED, "daemon_error", "the provider's daemon failed"))
+            self._fail(RunError(Reason.PROVIDER_FAILED, Cause.DAEMON_ERROR, "the provider's daemon failed"))
         return False
 
     def _through_outages(self, step: Callable[[], None]) -> None:
@@ -131,8 +132,8 @@ class Worker:
                 if not engine and self._stopping.is_set():
                     return None
                 if now - failing_since > OUTAGE_TIMEOUT:
-                    part = "engine" if engine else "node"
-                    raise RunError(Reason.PROVIDER_FAILED, f"{part}_failed", f"the {part} is down") from None
+                    part, cause = ("engine", Cause.ENGINE_FAILED) if engine else ("node", Cause.NODE_FAILED)
+                    raise RunError(Reason.PROVIDER_FAILED, cause, f"the {part} is down") from None
                 time.sleep(1)
 
     def _fail(self, error: RunError) -> None:
@@ -192,7 +193,7 @@ class Worker:
             if self._run.phase is Phase.TRAIN:
                 self._open()[1].save_checkpoint()
         except RunError as error:
-            if error.ending.cause not in (*LOSSES, "transfer_failed", "transfer_refused"):
+            if error.cause not in HOST_LOSSES | TRANSFER_FAILURES:
                 raise
 
     def _must_stop(self) -> bool:
@@ -237,7 +238,7 @@ class Worker:
 
     def _adopt(self, run: Run) -> None:
         if not self._runtime.exists(run.key, run.phase):
-            raise RunError(Reason.PROVIDER_FAILED, "container_lost", f"the {run.phase} container is gone")
+            raise RunError(Reason.PROVIDER_FAILED, Cause.CONTAINER_LOST, f"the {run.phase} container is gone")
         if self._mover:  # A pod's start is safe to repeat, and its exit is its own whatever became of us.
             self._runtime.start(run.key, run.phase)
         unseen = self._runtime.exit(run.key, run.phase)
@@ -245,11 +246,13 @@ class Worker:
         if unseen and not self._mover:
             if not unseen.started:  # An engine that crashes can forget a start, so it may have run.
                 raise RunError(
-                    Reason.PROVIDER_FAILED, "start_interrupted", "the container's start was cut off"
+                    Reason.PROVIDER_FAILED, Cause.START_INTERRUPTED, "the container's start was cut off"
                 )
             # After a restart its exit code may be a program's answer to SIGTERM, or made up by the engine.
             if self._has_new_epoch(run):
-                raise RunError(Reason.PROVIDER_FAILED, "engine_restarted", "the host or its engine restarted")
+                raise RunError(
+                    Reason.PROVIDER_FAILED, Cause.ENGINE_RESTARTED, "the host or its engine restarted"
+                )
             self._killed_unseen = unseen.code in _KILLED and not unseen.out_of_memory
 
     def _has_new_epoch(self, run: Run) -> bool:
@@ -268,7 +271,7 @@ class Worker:
         if self._run.signalled:
             return None
         if self._engine_stopped_it(run):
-            return Ending(Reason.PROVIDER_FAILED, "engine_restarted", outcome.code)
+            return Ending(Reason.PROVIDER_FAILED, Cause.ENGINE_RESTARTED, outcome.code)
         if outcome.code and (cause := self._shop.caretaker.fault_behind(run)):
             return Ending(Reason.PROVIDER_FAILED, cause, outcome.code)
         return judge(run.phase, outcome, self._files.log_tail(_LOG_TAIL) if outcome.code else b"")
@@ -326,7 +329,7 @@ class Worker:
         """With no checkpoint, a hand-back would bill for work that is lost."""
         verdict = (run := self._run).verdict
         if verdict and verdict.reason is Reason.HANDED_BACK and Phase.TRAIN in run.phase_seconds:
-            failure = Ending(Reason.PROVIDER_FAILED, "checkpoint_not_saved")
+            failure = Ending(Reason.PROVIDER_FAILED, Cause.CHECKPOINT_NOT_SAVED)
             self._shop.journal.change(self._key, verdict=failure)
 
     def _save_result(self) -> None:
@@ -340,7 +343,7 @@ class Worker:
         if self._files.result.exists():
             ending = replace(ending, result_digest=file_digest(self._files.result))
         elif ending.reason is Reason.FINISHED:
-            ending = Ending(Reason.PROVIDER_FAILED, "container_lost")
+            ending = Ending(Reason.PROVIDER_FAILED, Cause.CONTAINER_LOST)
         self._say(describe(ending, run))
         self._close()  # Whoever sees the end on chain must find the whole log in the bucket.
         self._files.drop_fills()

@@ -12,6 +12,7 @@ import docker
 from docker.errors import APIError, NotFound
 
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire.archive import relay
 from gpuyard_provider.host.disks import folder_size
@@ -99,7 +100,9 @@ class DockerRuntime:
     def create(self, step: Step) -> None:
         name, image = self._name(step.run, step.phase), self.images.describe(step.image)
         if image is None:
-            raise RunError(Reason.PROVIDER_FAILED, "image_lost", f"{step.image} is no longer in the engine")
+            raise RunError(
+                Reason.PROVIDER_FAILED, Cause.IMAGE_LOST, f"{step.image} is no longer in the engine"
+            )
         try:
             self.accept(step.grant)
             if not step.offline:
@@ -107,7 +110,7 @@ class DockerRuntime:
         except EngineError:
             raise
         except Error as error:
-            raise RunError(Reason.PROVIDER_FAILED, "sandbox_failed", str(error)) from None
+            raise RunError(Reason.PROVIDER_FAILED, Cause.SANDBOX_FAILED, str(error)) from None
         network = {"internet": self._network.name, "trusted": "bridge"}.get(self._sandbox.network, "none")
         place = Place(
             self._name(step.run, "folder"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard_protocol.errors import ResultError
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.host.disks import free_space, largest_in_transit
 from gpuyard_provider.model.run import RunError
@@ -33,11 +34,11 @@ class Spool:
             for chunk in archive:
                 if file.tell() > limit:
                     raise RunError(
-                        Reason.JOB_FAILED, "disk_full", "/data is larger than the job's share of the disk"
+                        Reason.JOB_FAILED, Cause.DISK_FULL, "/data is larger than the job's share of the disk"
                     )
                 if (free_space(self.folder) or 0) < _LEFT_FREE:
                     raise RunError(
-                        Reason.PROVIDER_FAILED, "host_disk_full", "the provider has no room for /data"
+                        Reason.PROVIDER_FAILED, Cause.HOST_DISK_FULL, "the provider has no room for /data"
                     )
                 file.write(chunk)
             file.flush()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.images import Image, Login
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire.registry import Repository
@@ -124,4 +125,4 @@ class RegistryImages:
 
 
 def _unusable(image: Image, why: str) -> RunError:
-    return RunError(Reason.JOB_FAILED, "image_unusable", f"{image} {why}")
+    return RunError(Reason.JOB_FAILED, Cause.IMAGE_UNUSABLE, f"{image} {why}")

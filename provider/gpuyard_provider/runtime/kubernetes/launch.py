@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire.archive import CHUNK, relay
 from gpuyard_provider.model.run import RunError
@@ -45,7 +46,7 @@ class Launching:
                         raise error
                 if pod.refusal and now - began > _ROOM_SECONDS:
                     raise RunError(
-                        Reason.PROVIDER_FAILED, "pod_refused", "Kubernetes has no room for the job"
+                        Reason.PROVIDER_FAILED, Cause.POD_REFUSED, "Kubernetes has no room for the job"
                     )
             if all(pod.is_up for pod in pods):
                 return pods
@@ -53,7 +54,7 @@ class Launching:
                 has_keepers = all(map(self._check_keeper, pods))
             if now - began > _PULL_SECONDS:
                 raise RunError(
-                    Reason.PROVIDER_FAILED, "pull_stalled", "the job's pod has not started in an hour"
+                    Reason.PROVIDER_FAILED, Cause.PULL_STALLED, "the job's pod has not started in an hour"
                 )
             time.sleep(min(0.1 + (now - began) / 20, 2))
         return []
@@ -93,7 +94,7 @@ class Launching:
             return self.group.succeeds(pod, "true")
         except EngineError:
             raise RunError(
-                Reason.PROVIDER_FAILED, "pod_refused", f"{pod.host} does not start the pod"
+                Reason.PROVIDER_FAILED, Cause.POD_REFUSED, f"{pod.host} does not start the pod"
             ) from None
 
     def _check_gpus(self, pod: Pod) -> None:
@@ -102,7 +103,7 @@ class Launching:
         (execution := self.group.in_job(pod, command)).read()
         if execution.code:
             problem = f"{pod.host} gives the job no GPU. Its provider may have to set jobs.runtime to nvidia"
-            raise RunError(Reason.PROVIDER_FAILED, "pod_refused", problem)
+            raise RunError(Reason.PROVIDER_FAILED, Cause.POD_REFUSED, problem)
 
     def _check_fence(self, pod: Pod) -> None:
         """A policy takes a moment to apply, and some network plugins leave a pod's own node open."""
@@ -112,7 +113,7 @@ class Launching:
             if not self.group.succeeds(pod, " || ".join([*tries, "false"])):
                 return
             time.sleep(0.5)
-        raise RunError(Reason.PROVIDER_FAILED, "network_open", f"a pod can reach its node, {pod.host}")
+        raise RunError(Reason.PROVIDER_FAILED, Cause.NETWORK_OPEN, f"a pod can reach its node, {pod.host}")
 
     def _send(self, pod: Pod, script: str, content: Iterator[bytes]) -> None:
         execution = self.group.script(pod, script, content)

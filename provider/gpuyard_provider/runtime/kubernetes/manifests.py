@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Network, collapse_addresses, ip_network
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.images import Login
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import parse_duration, parse_size
@@ -46,7 +47,7 @@ class Manifests:
         extra = own_volumes(build.facts, [*paths.values(), "/dev/shm"])
         if any(path.startswith(scripts.CONTROL) or ":" in path for path in extra):
             raise RunError(
-                Reason.JOB_FAILED, "image_unusable", "the image has a VOLUME that a pod cannot have"
+                Reason.JOB_FAILED, Cause.IMAGE_UNUSABLE, "the image has a VOLUME that a pod cannot have"
             )
         paths |= {f"volume{number}": path for number, path in enumerate(extra)}
         facts = {PHASE: step.phase, RANK: rank, RANKS: len(step.hosts), DISK: step.limits.disk}

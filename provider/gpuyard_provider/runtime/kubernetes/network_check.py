@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.images import parse_image
 from gpuyard_provider.model.fleet import Host
 from gpuyard_provider.model.run import Phase, RunError
@@ -42,7 +43,7 @@ def try_fence(
             raise Error("The network cannot be tried, as a pod does not reach its own address.")
         return "a pod can reach another" if reaches(fenced, "caller", call) else None
     except RunError as error:
-        if error.ending.cause == "network_open":
+        if error.cause == Cause.NETWORK_OPEN:
             return str(error)
         raise Error(f"The network cannot be tried: {error}. Check fleet.helper_image.") from None
     finally:

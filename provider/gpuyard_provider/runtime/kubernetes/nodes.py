@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass, replace
 from pydantic_core import from_json
 
 from gpuyard_protocol.errors import Error, InputError
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.gpus import CPU, gpu_id, gpu_names
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import parse_duration, parse_size
@@ -74,7 +75,7 @@ class Nodes:
 
     def require(self, name: str) -> None:
         if self.is_lost(name):
-            raise RunError(Reason.PROVIDER_FAILED, "host_lost", f"the host {name} is lost")
+            raise RunError(Reason.PROVIDER_FAILED, Cause.HOST_LOST, f"the host {name} is lost")
 
     def have_sick_gpu(self, names: Iterable[str]) -> bool:
         return any(node.has_sick_gpu for name in names if (node := self.all.get(name)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import EngineError, EngineHangsError, Exit, Omitted
@@ -40,7 +41,7 @@ class Group:
             if error := pod.disruption():
                 raise error
         if not pods or len(pods) < int(pods[0].label(RANKS)):
-            raise RunError(Reason.PROVIDER_FAILED, "evicted", "Kubernetes has removed a pod of the job")
+            raise RunError(Reason.PROVIDER_FAILED, Cause.EVICTED, "Kubernetes has removed a pod of the job")
         return pods
 
     def first(self) -> Pod:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import Exit
@@ -75,15 +76,17 @@ class Pod:
         why = str(self._status.get("message") or told.get("message") or "its pod was deleted")[:300]
         if self._status.get("reason") == "Evicted" and _OVER_ITS_OWN_LIMIT.search(why):
             return RunError(
-                Reason.JOB_FAILED, "disk_full", "the job has written more than its share of the disk"
+                Reason.JOB_FAILED, Cause.DISK_FULL, "the job has written more than its share of the disk"
             )
         if told or self.is_leaving or self._status.get("reason") in ("Evicted", "Preempting", "Terminated"):
-            return RunError(Reason.PROVIDER_FAILED, "evicted", f"Kubernetes has evicted the job: {why}")
+            return RunError(Reason.PROVIDER_FAILED, Cause.EVICTED, f"Kubernetes has evicted the job: {why}")
         if self._status.get("phase") == "Failed" and self._status.get("reason"):
-            return RunError(Reason.PROVIDER_FAILED, "pod_refused", f"{self.host} has refused the job: {why}")
+            return RunError(
+                Reason.PROVIDER_FAILED, Cause.POD_REFUSED, f"{self.host} has refused the job: {why}"
+            )
         if "terminated" in self._state(KEEPER):
             return RunError(
-                Reason.PROVIDER_FAILED, "host_lost", f"{self.host} has ended the job's containers"
+                Reason.PROVIDER_FAILED, Cause.HOST_LOST, f"{self.host} has ended the job's containers"
             )
         return None
 
@@ -94,7 +97,7 @@ class Pod:
             reason, message = facts.get("reason"), str(facts.get("message", ""))
             if reason in (*_PULL_FAILED, *_START_FAILED) and container == KEEPER:
                 problem = f"the provider's helper image does not start: {message[:300]}"
-                return RunError(Reason.PROVIDER_FAILED, "engine_failed", problem)
+                return RunError(Reason.PROVIDER_FAILED, Cause.ENGINE_FAILED, problem)
             if reason in _PULL_FAILED:
                 return pull_failure(image, message)
             if reason in _START_FAILED:

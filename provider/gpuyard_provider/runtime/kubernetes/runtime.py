@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.config import FleetConfig, JobsConfig
 from gpuyard_provider.model.run import Phase, RunError
@@ -196,7 +197,7 @@ class KubeRuntime:
             except ApiError as error:
                 if error.status not in (403, 422):
                     raise
-                raise RunError(Reason.PROVIDER_FAILED, "engine_failed", str(error)) from None
+                raise RunError(Reason.PROVIDER_FAILED, Cause.ENGINE_FAILED, str(error)) from None
         data = self._spool.find(step.run) if step.phase is Phase.TRAIN else None
         launching = Launching(group, step, data, self._is_fenced, manifests.fleet.has_nvidia_gpus)
         if pods := launching.wait():
