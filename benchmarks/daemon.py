@@ -81,7 +81,7 @@ def daemon_rate(devnet: Devnet, jobs: int, *, with_data: bool = True) -> tuple[f
         Provider(Path(devnet.providers[0].config)) as provider,
     ):
         for cluster in provider.clusters():
-            provider.journal.cordon(cluster.index)
+            provider.journal.operator.cordon(cluster.index)
         while figure(devnet, 'gpuyard_clusters{state="open"}'):
             time.sleep(0.2)
         finished = 'gpuyard_runs_ended_total{reason="finished"}'
@@ -89,7 +89,7 @@ def daemon_rate(devnet: Devnet, jobs: int, *, with_data: bool = True) -> tuple[f
         market.submit_many([request] * jobs)
         began = time.monotonic()
         for cluster in provider.clusters():
-            provider.journal.uncordon(cluster.index)
+            provider.journal.operator.uncordon(cluster.index)
         while figure(devnet, finished) < goal or provider.runtime.runs():
             memory = max(memory, daemon.memory_info().rss)
             time.sleep(0.5)
@@ -131,8 +131,8 @@ def main() -> None:
         alone = (before + engine_rate(devnet, jobs // 10)) / 2
         print(f"Jobs a second: {rate:.2f}, and the engine alone {alone:.2f}: {rate / alone:.0%}")
         memory = max(memory, daemon_rate(devnet, jobs - jobs // 10 - jobs // 5, with_data=False)[1])
-        for count, most in ((jobs // 10, early_memory), (jobs, memory)):
-            print(f"Most memory up to job {count}: {most / 2**20:.0f} MB")
+        for count, peak in ((jobs // 10, early_memory), (jobs, memory)):
+            print(f"Most memory up to job {count}: {peak / 2**20:.0f} MB")
         for name, url in (("HTTP", devnet.rpc), ("a WebSocket", devnet.rpc.replace("http", "ws"))):
             print(f"Calls for each block when idle, over {name}: {idle_calls(devnet, processes, url):.2f}")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from gpuyard_protocol.model.gpus import gpu_id
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
 from gpuyard_provider.config import BusyConfig
-from gpuyard_provider.fleet.planner import Outlook, plan_fleet
+from gpuyard_provider.fleet.planner import FleetPlan, plan_fleet
 from gpuyard_provider.model.fleet import Fleet, Host, hosts_of
 from gpuyard_provider.model.load import Busyness, Load, next_busyness
-from gpuyard_provider.model.run import Needs, Phase, Run
+from gpuyard_provider.model.run import FleetState, Phase, Requirements, Run
 from gpuyard_provider.model.runtime import Limits
 from gpuyard_provider.plan.actions import Move
 
@@ -38,7 +38,7 @@ class World:
         self.now = 0.0
         self.moves: list[Moved] = []
         self.runs: dict[str, Run] = {}
-        self.outlook = Outlook()
+        self.plan = FleetPlan()
         self._dice, self._noise, self._change = random.Random(seed), noise, change
         self._hosts = {f"n{number}": Host(f"n{number}", MODEL, GPUS, SHARE) for number in range(hosts)}
         self._levels = {name: self._level() for name in self._hosts}
@@ -53,23 +53,26 @@ class World:
 
     def snapshot(self) -> Fleet:
         held = {run.cluster: run.task for run in self.runs.values()}
-        clusters = [replace(one, task=held.get(one.index)) for one in self._clusters]
+        clusters = [replace(cluster, task=held.get(cluster.index)) for cluster in self._clusters]
         return Fleet(dict(self._hosts), list(self.runs.values()), clusters, self.now, pins=self.pins)
 
     def tick(self) -> None:
         self.now += 1
         self._vary_load()
         self._advance_runs()
-        self.outlook = plan_fleet(self.snapshot(), self.outlook)
-        for action in self.outlook.actions:
+        self.plan = plan_fleet(self.snapshot(), self.plan)
+        for action in self.plan.actions:
             run = self.runs.pop(action.key)
             if isinstance(action, Move):
-                self.runs[run.key] = replace(run, destination=action.devices, waiting_since=self.now)
+                self.runs[run.key] = replace(
+                    run,
+                    fleet=replace(run.require_fleet(), destination=action.devices, waiting_since=self.now),
+                )
                 if run.devices:
                     self.moves.append(Moved(self.now, run, hosts_of(action.devices), action.why))
 
     def double_bookings(self) -> list[str]:
-        booked = Counter(one for run in self.runs.values() for one in {*run.devices, *run.destination})
+        booked = Counter(device for run in self.runs.values() for device in {*run.devices, *run.destination})
         return [device for device, count in booked.items() if count > 1]
 
     def _level(self) -> float:
@@ -86,23 +89,26 @@ class World:
 
     def _advance_runs(self) -> None:
         for key, run in list(self.runs.items()):
-            if run.destination and self.now - (run.waiting_since or 0) >= MOVE_SECONDS:
-                run = replace(run, devices=run.destination, destination=(), waiting_since=None, launched=True)
-                self.runs[key] = replace(run, forming=run.forming + 1, settled_at=self.now)
+            state = run.require_fleet()
+            if state.destination and self.now - (state.waiting_since or 0) >= MOVE_SECONDS:
+                arrived = FleetState(state.requirements, generation=state.generation + 1, settled_at=self.now)
+                self.runs[key] = replace(run, devices=state.destination, launched=True, fleet=arrived)
             elif self._dice.random() < self._change:
                 del self.runs[key]
         held = {run.cluster for run in self.runs.values()}
         for cluster in self._clusters:
-            is_open = cluster.index not in held and cluster.index not in self.outlook.no_room
+            is_open = cluster.index not in held and cluster.index not in self.plan.no_room
             if is_open and self._dice.random() < 0.05:
                 self._tasks += 1
-                needs = Needs(
+                requirements = Requirements(
                     MODEL, cluster.gpu_class.size, self._dice.random() < 0.8, self._dice.randrange(2**35)
                 )
                 run = Run(
                     str(self._tasks), self._tasks, self._tasks, 1, "", "", cluster.index, "", "", (), self.now
                 )
-                self.runs[run.key] = replace(run, needs=needs, phase=Phase.TRAIN, waiting_since=self.now)
+                self.runs[run.key] = replace(
+                    run, phase=Phase.TRAIN, fleet=FleetState(requirements, waiting_since=self.now)
+                )
 
 
 def seconds_of_a_pass(hosts: int) -> float:
@@ -112,7 +118,7 @@ def seconds_of_a_pass(hosts: int) -> float:
         world.tick()
         if second >= 60:
             fleet, began = world.snapshot(), time.process_time()
-            plan_fleet(fleet, world.outlook)
+            plan_fleet(fleet, world.plan)
             times.append(time.process_time() - began)
     return sorted(times)[len(times) // 2]
 

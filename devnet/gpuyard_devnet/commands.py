@@ -1,3 +1,5 @@
+"""Starts a `gpuyard` command as one of the processes of a devnet."""
+
 import os
 import sys
 from collections.abc import Sequence

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -19,7 +20,7 @@ from gpuyard_protocol.model.types import ClusterMode
 from gpuyard_provider.admin.init import initialise, merged
 from gpuyard_provider.admin.register import register, unlisted_clusters
 from gpuyard_provider.context import Provider
-from gpuyard_provider.daemon.main import LOCK_FILE
+from gpuyard_provider.daemon import LOCK_FILE
 from gpuyard_provider.host.nvidia import find_nvidia_gpus
 
 _LONGEST_TASK = 7 * 86400
@@ -30,6 +31,11 @@ class LocalProvider:
     address: str
     config: str
     pid: int
+
+    def balance(self) -> int:
+        """What it has earned and not withdrawn."""
+        with Provider(Path(self.config)) as provider:
+            return provider.funds.in_market()
 
 
 def add_provider(

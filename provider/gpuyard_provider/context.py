@@ -15,12 +15,12 @@ from gpuyard_protocol.errors import NotFoundError
 from gpuyard_protocol.model.events import Event
 from gpuyard_protocol.model.types import Cluster, ClusterMode
 from gpuyard_provider.config import provider_files
-from gpuyard_provider.health.checks import GWEI, check_gas
-from gpuyard_provider.host.machine import Machine
+from gpuyard_provider.market.gas import GWEI, check_gas
 from gpuyard_provider.market.heads import Pushes
+from gpuyard_provider.model.machine import Machine
 from gpuyard_provider.model.runtime import Runtime
-from gpuyard_provider.runtime.backend import Premises
-from gpuyard_provider.storage.input_cache import Cache
+from gpuyard_provider.runtime.backend import Backend
+from gpuyard_provider.storage.input_cache import InputCache
 from gpuyard_provider.storage.journal import Journal
 
 _BATCH = 20
@@ -43,19 +43,19 @@ class Provider:
         self.owner = hashlib.sha256(identity.encode()).hexdigest()[:12]
         self.state = records / self.owner
         self.journal = Journal(self.state)
-        self.cache = Cache(self.state)
+        self.cache = InputCache(self.state)
 
     @cached_property
-    def premises(self) -> Premises:
-        return Premises(self.config, self.state, self.owner)
+    def backend(self) -> Backend:
+        return Backend(self.config, self.state, self.owner)
 
     @property
     def runtime(self) -> Runtime:
-        return self.premises.runtime
+        return self.backend.runtime
 
     @property
     def machine(self) -> Machine:
-        return self.premises.machine
+        return self.backend.machine
 
     def check_gas(self, clusters: float, *, besides: int = 0) -> str:
         return check_gas(self.reader.node, self.sender, self.config.max_gas_gwei, clusters, besides)
@@ -64,8 +64,8 @@ class Provider:
         """Those of its listed clusters that have these indexes, or all."""
         found = self.reader.provider_clusters(self.address)
         listed = [cluster for cluster in found if cluster.mode is not ClusterMode.RETIRED]
-        for index in set(indexes).difference(cluster.index for cluster in listed):
-            raise NotFoundError(f"Cluster {index} is not one that this provider has listed.")
+        if unknown := set(indexes).difference(cluster.index for cluster in listed):
+            raise NotFoundError(f"Cluster {min(unknown)} is not one that this provider has listed.")
         return [cluster for cluster in listed if not indexes or cluster.index in indexes]
 
     def transact_all(self, calls: Sequence[Call]) -> list[Event]:

@@ -29,7 +29,7 @@ def _work(stage, faults):
         yield f"Started twice: {twice}"
     if None in faults.phantoms or not faults.phantoms:
         yield f"Work that a reorg took away was not seen to stop: {faults.phantoms}"
-    if left := [one["Names"] for one in stage.containers()]:
+    if left := [container["Names"] for container in stage.containers()]:
         yield f"Containers are left: {left}"
     for daemon in stage.daemons:
         if held := [cluster.index for cluster in daemon.clusters if not cluster.available]:
@@ -45,7 +45,7 @@ def gather_evidence(stage, folder):
         {client.address: stage.session(client, sends=False) for client in stage.clients},
     )
     tasks = reader.tasks(range(reader.task_count()))
-    paid = {one.task: one.paid for one in stage.yard.events(TaskEnded)}
+    paid = {event.task: event.paid for event in stage.yard.events(TaskEnded)}
 
     def fetched(job, name, **options):
         try:
@@ -66,7 +66,7 @@ def gather_evidence(stage, folder):
         checkpoint = None if reason == "finished" else fetched(job, "checkpoint", checkpoint=True)
         plan, pay = (
             Plan.of(mark_in(session.spec(first).command)),
-            [paid.get(one.index, 0) for one in attempts],
+            [paid.get(attempt.index, 0) for attempt in attempts],
         )
         return Evidence(first.job, plan, reason, pay, log, fetched(job, "result"), checkpoint)
 
@@ -75,21 +75,23 @@ def gather_evidence(stage, folder):
 
 
 def _jobs(stage, feed, evidence):
-    yield from judge_marks([one.plan.mark for one in evidence], feed.submitted)
-    for one in evidence:
-        yield from judge(one)
+    yield from judge_marks([found.plan.mark for found in evidence], feed.submitted)
+    for found in evidence:
+        yield from judge(found)
     plain = {client.address for client in stage.plain_clients}
     submitted = stage.yard.events(TaskSubmitted)
-    if in_clear := [one.task for one in submitted if one.client not in plain and b"/output/mark" in one.spec]:
+    if in_clear := [
+        event.task for event in submitted if event.client not in plain and b"/output/mark" in event.spec
+    ]:
         yield f"These private jobs have their command on the chain: {in_clear}"
     if not feed.kills:
         yield "No command was killed around its broadcast."
-    if not any(one.has_run and one.reason != "finished" for one in evidence):
+    if not any(found.has_run and found.reason != "finished" for found in evidence):
         yield "No job had started and was left unfinished."
 
 
 def _money(stage):
-    reader, assigned = stage.chain.reader, {one.task: one for one in stage.yard.events(TaskAssigned)}
+    reader, assigned = stage.chain.reader, {event.task: event for event in stage.yard.events(TaskAssigned)}
     tasks, owed = reader.tasks(range(reader.task_count())), Counter()
     cancels = reader.logs(range(reader.first_block(), reader.node.block().number + 1), [CancelRequested])
     cancelled_at = {log.event.task: reader.node.block(log.block_number).timestamp for log in cancels}

@@ -34,8 +34,8 @@ def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(yard, cli
     jobs = [cli("run", *flags, "--detach", "--yes", "--json").json["job"] for _ in range(2)]
     daemon.start()
     eventually(lambda: all(yard.chain.reader.task(job).ended for job in jobs))
-    listening = [one for one in psutil.Process(daemon.pid).net_connections() if one.status == "LISTEN"]
-    assert [f"127.0.0.1:{one.laddr.port}" for one in listening] == [
+    listening = [port for port in psutil.Process(daemon.pid).net_connections() if port.status == "LISTEN"]
+    assert [f"127.0.0.1:{port.laddr.port}" for port in listening] == [
         provider_files(daemon.config).read_config().metrics
     ]
     daemon.stop()
@@ -50,8 +50,8 @@ def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(yard, cli
 
     for name in (name for name in s3.names(bucket) if name.endswith("result.tar.00")):
         s3.api.put_object(Bucket=bucket, Key=name, Body=s3.read(bucket, name).replace(b"two", b"TWO"))
-    said = cli("fetch", jobs[0], "again")
-    assert (said.code, "digest differs" in said.err, (tmp_path / "again").exists()) == (1, True, False)
+    answer = cli("fetch", jobs[0], "again")
+    assert (answer.code, "digest differs" in answer.err, (tmp_path / "again").exists()) == (1, True, False)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(yard, cli
 def test_a_retry_on_another_provider_goes_on_from_the_checkpoint(
     yard, cli, s3, bucket, tmp_path, loss, state
 ):
-    daemons = {one.address: one for one in (yard.add_daemon(), yard.add_daemon())}
+    daemons = {daemon.address: daemon for daemon in (yard.add_daemon(), yard.add_daemon())}
     request = {"bucket": f"s3://{bucket}", "providers": list(daemons), "resumable": True}
     job = yard.submit(COUNTING, checkpoint_every="1s" if loss == "kill" else "1h", **request)
     first = daemons[reaches(job, "training").provider]

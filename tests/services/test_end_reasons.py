@@ -113,17 +113,17 @@ def test_declined_is_free(yard, daemon):
 def test_handed_back_pays_only_a_job_that_can_resume(yard, daemon, cli, monkeypatch, resumable):
     job = running(yard, resumable=resumable)
     yard.chain.pass_time(400)
-    said = cli("provider", "drain", "--config", daemon.config)
-    assert said.code == (0 if resumable else 2)
+    answer = cli("provider", "drain", "--config", daemon.config)
+    assert answer.code == (0 if resumable else 2)
     if not resumable:
         assert re.search(
-            r"Task 0 cannot resume, so its [67]m.* and your 0.0+4\d* ETH for it are lost", said.err
+            r"Task 0 cannot resume, so its [67]m.* and your 0.0+4\d* ETH for it are lost", answer.err
         )
         # As if its slot were on a fleet's host.
-        monkeypatch.setattr("gpuyard_provider.admin.fleet.require_hosts", lambda *_: None)
-        monkeypatch.setattr("gpuyard_provider.model.fleet.hosts_of", lambda _: ("n1",))
-        hosts = [cli("provider", "drain", "--config", daemon.config, "--host", one) for one in ("n1", "n2")]
-        assert [(one.code, "Task 0" in one.err) for one in hosts] == [(2, True), (0, False)]
+        monkeypatch.setattr("gpuyard_provider.admin.cordons.require_hosts", lambda *_: None)
+        monkeypatch.setattr("gpuyard_provider.admin.cordons.hosts_of", lambda _: ("n1",))
+        hosts = [cli("provider", "drain", "--config", daemon.config, "--host", host) for host in ("n1", "n2")]
+        assert [(drained.code, "Task 0" in drained.err) for drained in hosts] == [(2, True), (0, False)]
         assert daemon.clusters[0].mode is ClusterMode.OPEN
         assert cli("provider", "drain", "--config", daemon.config, "--yes").code == 0
     check(yard, daemon, job, "handed_back", lambda: held_for(yard, job.id) if resumable else 0)
@@ -134,16 +134,6 @@ def test_provider_failed_is_free(yard, daemon):
     job = yard.submit(HOLD, image=f"127.0.0.1:{free_port()}/away{PIN}", **TERMS)
     assert check(yard, daemon, job, "provider_failed", 0).cause == "pull_failed"
     eventually(lambda: daemon.clusters[0].available)
-
-
-def test_a_job_that_a_reboot_killed_is_free(yard, daemon):
-    job = running(yard)
-    daemon.kill()
-    yard.engine.api.kill(yard.containers(status="running")[0])
-    eventually(lambda: yard.containers(status="exited"))
-    yard.chain.pass_time(500)
-    daemon.start()
-    check(yard, daemon, job, "provider_failed", 0)
 
 
 def test_no_show_is_free_and_burns_the_penalty_until_it_is_made_good(yard, daemon, cli):

@@ -90,18 +90,21 @@ def test_a_paid_job_runs_from_submit_to_result_and_a_drain_moves_one(yard, fleet
 
 def test_the_manifests_are_valid_and_the_daemon_may_do_no_more_than_it_must(kubernetes):
     assert "statefulset.apps/gpuyard" in kubernetes.kubectl("apply", "--dry-run=server", "-k", DEPLOY)
-    for verb, kind, namespace in (
-        ("get", "secrets", JOBS),
-        ("patch", "nodes", ""),
-        ("create", "pods", "gpuyard"),
-    ):
-        with pytest.raises(AssertionError):
-            kubernetes.kubectl(
-                "auth", "can-i", verb, kind, "-n", namespace, "--as=system:serviceaccount:gpuyard:gpuyard"
-            )
-    kubernetes.kubectl(
-        "auth", "can-i", "create", "pods", "-n", JOBS, "--as=system:serviceaccount:gpuyard:gpuyard"
-    )
+    account = "--as=system:serviceaccount:gpuyard:gpuyard"
+
+    def may(verb, resource, namespace):
+        """The API server's own verdict. kubectl fails if it cannot get one."""
+        attributes = {"verb": verb, "resource": resource, "namespace": namespace}
+        review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
+        review["spec"] = {"resourceAttributes": attributes}
+        command = ("create", "--validate=false", "-f", "-", "-o", "json", account)
+        return json.loads(kubernetes.kubectl(*command, given=json.dumps(review)))["status"]["allowed"]
+
+    assert may("create", "pods", JOBS) is True
+    for refused in (("get", "secrets", JOBS), ("patch", "nodes", ""), ("create", "pods", "gpuyard")):
+        assert may(*refused) is False, refused
+    with pytest.raises(AssertionError, match="Forbidden"):
+        kubernetes.kubectl("get", "secrets", "-n", JOBS, account)
 
 
 @long

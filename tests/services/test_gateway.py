@@ -22,7 +22,7 @@ from gpuyard_provider.gateway import guards
 from gpuyard_provider.gateway.app import create_app
 from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.gateway.server import serving
-from gpuyard_provider.storage.input_cache import Cache
+from gpuyard_provider.storage.input_cache import InputCache
 from gpuyard_provider.storage.journal import Journal
 from gpuyard_provider.storage.run_files import RunFiles
 from support.snapshots import run_of, task
@@ -36,15 +36,19 @@ CODE = Input(digest=hashlib.sha256(b"code").hexdigest(), size=4)
 def http(tmp_path):
     with closing(Journal(tmp_path)) as journal:
         for index in (5, 6):
-            journal.add(run := run_of(task(index, 0, client=CLIENT.address), ending=Ending(Reason.FINISHED)))
+            journal.runs.add(
+                run := run_of(task(index, 0, client=CLIENT.address), ending=Ending(Reason.FINISHED))
+            )
             RunFiles.of(tmp_path, run.key).say("private")
             RunFiles.of(tmp_path, run.key).result.write_text("private")
             RunFiles.of(tmp_path, run.key).checkpoint.write_text("private")
-        journal.add(run_of(task(7, 0, client=CLIENT.address), uploads=(CODE,)))
+        journal.runs.add(run_of(task(7, 0, client=CLIENT.address), uploads=(CODE,)))
         listen = f"127.0.0.1:{free_port()}"
         with (
             serving(
-                create_app(MARKET, journal, tmp_path, Cache(tmp_path), JobsConfig()), listen, tmp_path / "pem"
+                create_app(MARKET, journal.runs, tmp_path, InputCache(tmp_path), JobsConfig()),
+                listen,
+                tmp_path / "pem",
             ),
             httpx.Client(base_url=f"https://{listen}", verify=False, trust_env=False) as http,
         ):
@@ -80,7 +84,9 @@ def test_only_the_clients_fresh_signature_of_this_very_request_opens_it(http, pa
     }
     answers = {name: http.get(path, headers=headers) for name, headers in refused.items()}
     assert [
-        name for name, one in answers.items() if one.status_code not in (401, 403) or "private" in one.text
+        name
+        for name, answer in answers.items()
+        if answer.status_code not in (401, 403) or "private" in answer.text
     ] == []
     assert "private" in http.get(path, headers={"Authorization": good}).text
 
@@ -93,7 +99,7 @@ def test_anyone_may_read_how_long_files_are_kept(http, tmp_path):
 
 @pytest.mark.parametrize(("left", "wanted"), [(b"code", {}), (b"torn", {CODE.digest: 0})])
 def test_an_upload_goes_on_though_a_daemon_died_while_it_hashed_it(http, tmp_path, left, wanted):
-    with Cache(tmp_path).writing(CLIENT.address, CODE.digest) as part:
+    with InputCache(tmp_path).writing(CLIENT.address, CODE.digest) as part:
         part.write_bytes(left)
     path = "/v1/tasks/7/inputs"
     assert http.get(path, headers=signed(path, task=7)).json() == {"inputs": wanted}
@@ -114,7 +120,10 @@ def test_a_large_request_is_refused(http):
 def test_a_peer_that_asks_too_often_is_slowed_and_no_other(http, monkeypatch, tmp_path):
     monkeypatch.setattr(guards, "REQUESTS_PER_SECOND", 1)
     answers = [http.get(LOG, headers={"X-Forwarded-For": f"10.0.0.{n}"}) for n in range(30)]
-    assert {(one.status_code, one.headers.get("Retry-After")) for one in answers} == {(401, None), (429, "1")}
+    assert {(answer.status_code, answer.headers.get("Retry-After")) for answer in answers} == {
+        (401, None),
+        (429, "1"),
+    }
     other = httpx.HTTPTransport(verify=False, local_address="127.0.0.2")
     with httpx.Client(transport=other, base_url=http.base_url) as neighbour:
         assert neighbour.get(LOG, headers=signed(LOG)).status_code == 200

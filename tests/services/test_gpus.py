@@ -125,7 +125,7 @@ def test_containers_that_lose_their_devices_end_as_the_providers_failure(machine
     machine.serve()
     noticing, unaware = machine.run("until [ -e /lost ]; do sleep 0.1; done; exit 1"), machine.run(HOLD)
     for container in sorted(
-        yard.containers(status="running"), key=lambda one: "check" not in one["Names"][0]
+        yard.containers(status="running"), key=lambda item: "check" not in item["Names"][0]
     ):
         with suppress(APIError):  # The daemon may be quicker.
             yard.engine.api.exec_start(yard.engine.api.exec_create(container, ["touch", "/lost"]))
@@ -143,7 +143,9 @@ def test_the_owners_gpu_work_pauses_the_clusters_and_a_jobs_own_does_not(machine
     [container] = yard.containers(name="train")
     pid = yard.engine.api.inspect_container(container)["State"]["Pid"]
     machine.show({"GPU-0": {"processes": {pid: 60, os.getpid(): 40}, "memory": 1}})
-    member = eventually(lambda: (one := machine.command("status", "--json").json[1])["share"] == 0.6 and one)
+    member = eventually(
+        lambda: (item := machine.command("status", "--json").json[1])["share"] == 0.6 and item
+    )
     assert member["busy"] == 0
     machine.show({"GPU-3": {"memory": 0.9}})
     assert (job.wait(60).reason, job.status().cause) == ("handed_back", "owner_busy")
@@ -154,9 +156,9 @@ def test_the_owners_gpu_work_pauses_the_clusters_and_a_jobs_own_does_not(machine
 
 def test_a_podman_that_would_ignore_the_gpus_gets_no_gpu_cluster(machine, podman):
     machine.configure(engine=podman.host)
-    said = machine.command("register", "--yes")
-    assert (said.code, machine.clusters) == (1, [])
-    assert "ignores a request for GPUs" in said.err
+    answer = machine.command("register", "--yes")
+    assert (answer.code, machine.clusters) == (1, [])
+    assert "ignores a request for GPUs" in answer.err
 
 
 def test_another_accelerator_is_rented_by_its_device_nodes(yard, tmp_path):

@@ -15,7 +15,7 @@ from gpuyard_protocol.chain.contract.calls import Call
 from gpuyard_protocol.chain.deploy import scheduler_creation
 from gpuyard_protocol.local.config import Config
 from gpuyard_protocol.model.types import Rules
-from gpuyard_provider.util.threads import keep_doing
+from gpuyard_provider.util.threads import run_periodically
 from support.chain import Chain
 from support.rpc_proxy import RpcProxy, rpc_error
 from support.waiting import eventually
@@ -45,8 +45,8 @@ def test_verify_knows_our_contract_from_one_with_the_same_code_and_another_const
     creation = bytearray(scheduler_creation(Rules()).data)
     creation[creation.index(bytes.fromhex("604052")) - 1] += 32
     twin = chain.deployer.transact(Call(None, bytes(creation))).contract
-    said = cli("verify", "--scheduler", twin)
-    assert (said.code, "Put no money in it" in said.err) == (1, True)
+    answer = cli("verify", "--scheduler", twin)
+    assert (answer.code, "Put no money in it" in answer.err) == (1, True)
 
 
 def ten_blocks_at_most(method, params):
@@ -75,7 +75,7 @@ def test_a_paid_job_runs_under_slow_blocks_moving_fees_and_a_log_limit(shared_en
                     fee[0] = int(fee[0] * dice.choice((1.125, 1.125, 1.125, 0.875)))
                     rpc.request("anvil_setNextBlockBaseFeePerGas", hex(fee[0]))
 
-                keep_doing(move_fee, block_time, done)
+                run_periodically(move_fee, block_time, done)
                 daemon.stop()
                 daemon.start()
                 place = {"rpc": proxy.url, "scheduler": chain.scheduler, "stats": yard.config.stats}

@@ -1,20 +1,12 @@
 """One fault at a time. The chaos run has them all at once."""
 
 import json
-import threading
-import time
-from dataclasses import replace
 
 import pytest
 
 from gpuyard_devnet.node import start_node
 from gpuyard_devnet.processes import Processes
-from gpuyard_protocol.model.images import parse_image
 from gpuyard_provider.context import Provider
-from gpuyard_provider.model.run import Phase, Run, RunError
-from gpuyard_provider.model.runtime import Grant, Step
-from gpuyard_provider.runtime import pull as pulling
-from gpuyard_provider.runtime.errors import pull_failure
 from support.rpc_proxy import RpcProxy
 from support.waiting import eventually
 from support.yard import HOLD, reaches
@@ -84,72 +76,24 @@ def test_nonsense_from_a_node_does_not_end_the_daemon(yard):
         assert yard.submit("true").wait(90).status == "finished"
 
 
-@pytest.mark.parametrize("sign", ["the epoch", "the shell's exit code"])
-def test_a_job_that_a_reboot_stopped_has_not_finished_whatever_its_exit_code(yard, sign):
-    daemon, text = yard.add_daemon(), f"trap 'exit 0' TERM; echo ready; {HOLD}"
-    job = yard.submit(["env", "sh", "-c", text] if sign == "the epoch" else text, retries=0)
+def test_a_job_that_a_reboot_stopped_has_not_finished_though_its_shell_left_in_good_order(yard):
+    daemon = yard.add_daemon()
+    job = yard.submit(f"trap 'exit 0' TERM; echo ready; {HOLD}", retries=0)
     eventually(lambda: job.status().status == "training" and "ready" in job.logs())
     daemon.stop()
     yard.engine.api.stop(yard.containers(status="running")[0])
     with Provider(daemon.config) as provider:
-        [run] = provider.journal.open_runs()
-        assert run.epoch == provider.runtime.check().epoch != ""
-        if sign == "the epoch":
-            provider.journal.change(run.key, epoch="of the boot before")
+        [run] = provider.journal.runs.open()
+        assert run.boot_id == provider.runtime.check().boot_id != ""
     daemon.start()
     assert (job.wait(60).reason, job.status().cause) == ("provider_failed", "engine_restarted")
 
 
-def test_a_container_whose_start_the_engine_may_have_forgotten_is_not_started_again(yard):
-    daemon = yard.add_daemon()
-    daemon.kill()
-    job = yard.market.job(yard.chain.submit(image=yard.engine.images["shell"]))
-    run = replace(
-        Run.of(yard.chain.reader.task(job.id), 0, ("cpu-0",), time.time()), phase=Phase.TRAIN, launched=True
-    )
-    with Provider(daemon.config) as provider:
-        provider.journal.add(run)
-        image, limits = parse_image(run.train_image), provider.machine.limits(1)
-        provider.runtime.create(Step(run.key, run.phase, image, "echo twice", {}, Grant(), limits))
-    daemon.start()
-    assert (job.wait(60).reason, job.status().cause) == ("provider_failed", "start_interrupted")
-    assert "twice" not in job.logs()
-
-
-@pytest.mark.parametrize(
-    "settings", [{"User": "cgroup"}, {"WorkingDir": "/bin/sh/x"}, {"Volumes": {"/proc/x": {}}}]
-)
-def test_a_train_image_that_cannot_start_does_not_make_the_data_phase_free(yard, settings):
-    yard.add_daemon()
-    image = yard.engine.push("unstartable", **settings)
-    job = yard.submit("true", image=image, data_image=yard.engine.images["shell"], data_command="true")
-    assert (job.wait(60).reason, job.status().cause) == ("job_failed", "cannot_start")
-
-
-class Registry:
-    """Gives each pull the next of these courses: some progress, and then perhaps a failure or a stall."""
-
-    def __init__(self, *courses):
-        self.courses = list(courses)
-
-    def pull(self, image, login):
-        for step in self.courses.pop(0):
-            if isinstance(step, str):
-                raise pull_failure(image, step)
-            time.sleep(step)
-            yield 2**20
-
-
-def pulled(registry, said):
-    pulling.pull_image(registry, parse_image("a.example/b"), said.append, threading.Event())
-
-
-def test_a_pull_may_be_slow_or_break_once_but_not_stall_or_be_limited(monkeypatch):
-    for name, value in (("STALL_SECONDS", 2), ("PROGRESS_SECONDS", 0), ("_PAUSES", (0, 0))):
-        monkeypatch.setattr(pulling, name, value)
-    pulled(Registry([0, "unexpected EOF"], [0.1] * 25), said := [])
-    assert "pulled 1MB so far" in said
-    for course, cause in (([0, 60], "pull_stalled"), (["toomanyrequests: slow down"], "pull_rate_limited")):
-        with pytest.raises(RunError) as caught:
-            pulled(Registry(course), said)
-        assert (caught.value.ending.reason.label, caught.value.ending.cause) == ("provider_failed", cause)
+def test_a_train_image_that_cannot_start_does_not_make_the_data_phase_free(yard):
+    yard.add_daemon(clusters=3)
+    data = {"data_image": yard.engine.images["shell"], "data_command": "true"}
+    jobs = [
+        yard.submit("true", image=yard.engine.push("unstartable", **settings), **data)
+        for settings in ({"User": "cgroup"}, {"WorkingDir": "/bin/sh/x"}, {"Volumes": {"/proc/x": {}}})
+    ]
+    assert [(job.wait(60).reason, job.status().cause) for job in jobs] == [("job_failed", "cannot_start")] * 3

@@ -41,11 +41,11 @@ def test_paid_work_comes_back(yard, cli, tmp_path):
     cancelled = yard.submit(SAVES_ON_SIGTERM)
 
     write_files(tmp_path, {"job-4/other": "of another market's job 4"})
-    said = cli(*run, "--resumable", "--time-limit", "5s", "--command", SAVES_ON_SIGTERM)
-    assert (said.code, "The result is in job-4-2, and has the digest" in said.err) == (1, True), said
+    answer = cli(*run, "--resumable", "--time-limit", "5s", "--command", SAVES_ON_SIGTERM)
+    assert (answer.code, "The result is in job-4-2, and has the digest" in answer.err) == (1, True), answer
     assert (names(tmp_path / "job-4"), names(tmp_path / "job-4-2")) == (["other"], ["partial"])
     assert (tmp_path / "job-4-checkpoint/state").read_text() == "saved\n"
-    assert re.search(r"keeps these files until \d{4}-", said.err)
+    assert re.search(r"keeps these files until \d{4}-", answer.err)
     until = kept_until(yard.market._session, yard.chain.reader.task(4))
     assert until == pytest.approx(time.time() + 72 * 3600, abs=600)
 
@@ -76,8 +76,8 @@ def test_paid_work_comes_back(yard, cli, tmp_path):
     refused = cli(*run, "--output", "cache", "--command", "true")
     assert (refused.code, "not empty" in refused.err, yard.chain.reader.task_count()) == (2, True, 5)
 
-    said = cli(*run, "--command", "echo weights > model")
-    assert (said.code, "/output was empty" in said.err, list(tmp_path.glob("job-5*"))) == (0, True, [])
+    answer = cli(*run, "--command", "echo weights > model")
+    assert (answer.code, "/output was empty" in answer.err, list(tmp_path.glob("job-5*"))) == (0, True, [])
 
 
 @pytest.mark.long

@@ -1,4 +1,4 @@
-"""What every runtime must do, tried on each real engine."""
+"""The contract of a runtime on each real engine, and what only a real kernel or shell can show."""
 
 import io
 import json
@@ -23,28 +23,24 @@ from gpuyard_devnet.private_engine import PrivateEngine
 from gpuyard_devnet.processes import Processes
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.images import parse_image
+from gpuyard_protocol.model.units import parse_size
 from gpuyard_protocol.wire.archive import Writer
 from gpuyard_provider.config import FleetConfig, JobsConfig, MachineConfig
 from gpuyard_provider.model.run import Phase, RunError
-from gpuyard_provider.model.runtime import EngineError, EngineHangsError, Exit, Grant, Limits, Step
-from gpuyard_provider.runtime.kubernetes.api import Api
-from gpuyard_provider.runtime.kubernetes.nodes import Nodes
-from gpuyard_provider.runtime.kubernetes.runtime import KubeRuntime
-from gpuyard_provider.runtime.opening import open_runtime
+from gpuyard_provider.model.runtime import EngineError, EngineHangsError, Exit, Grant, Step
+from gpuyard_provider.runtime.backend import docker_runtime, kubernetes_runtime
 from gpuyard_provider.runtime.pack import pack
 from gpuyard_provider.storage.run_files import RunFiles
 from gpuyard_provider.util.threads import in_background
 from gpuyard_provider.worker.exit_reason import judge
-from gpuyard_provider.worker.log_capture import copy_output
+from gpuyard_provider.worker.logs.capture import copy_output
 from support.engine_proxy import CLOSING_HEAD, END, HEAD, EngineProxy, log_frame
 from support.podman import PROXY_PASSWORD
+from support.runtime_contract import LIMITS, MB, RUN, RuntimeContract, SingleHostContract
 from support.waiting import eventually
 from support.yard import HOLD
 
-MB = 2**20
-RUN, LIMITS = "7-00ff", Limits(cpus=0.5, memory=64 * MB, disk=32 * MB, processes=50)
-
-
+TRAINING = Mock(key=RUN, phase=Phase.TRAIN, log_offset=0)
 # A node keeps its own images, and its cards come from a device plugin.
 on_one_host = pytest.mark.parametrize("kind", ["docker", "podman"], indirect=True)
 
@@ -67,10 +63,10 @@ def engine(request, kind):
 def open_as(request, kind, engine, tmp_path):
     def open_as(owner, **jobs):
         if kind != "kubernetes":
-            return open_runtime(JobsConfig(**{"engine": engine.host} | jobs), owner)
+            return docker_runtime(JobsConfig(**{"engine": engine.host} | jobs), owner)
         fleet = FleetConfig(**request.getfixturevalue("kubernetes").settings)
-        nodes = Nodes(Api(fleet.kubeconfig), fleet, MachineConfig())
-        return KubeRuntime(nodes, fleet, JobsConfig(network="trusted", **jobs), owner, tmp_path / owner)
+        jobs = JobsConfig(network="trusted", **jobs)
+        return kubernetes_runtime(fleet, MachineConfig(), jobs, owner, tmp_path / owner)
 
     return open_as
 
@@ -111,14 +107,18 @@ def run(runtime, start):
     return run
 
 
-def test_a_container_runs_once_and_gives_its_output_and_exit_code(runtime, start):
-    step = start("echo out; sleep 0.1; echo err >&2; echo x >> /output/starts; exit 3")
-    assert b"".join(runtime.output(RUN, Phase.TRAIN)) == b"out\nerr\n"
-    assert eventually(lambda: runtime.exit(RUN, Phase.TRAIN)) == Exit(3, out_of_memory=False)
-    runtime.create(step)
-    runtime.start(RUN, Phase.TRAIN)
-    assert b"".join(runtime.output(RUN, Phase.TRAIN)) == b"out\nerr\n"
-    assert (runtime.exists(RUN, Phase.TRAIN), runtime.exists(RUN, Phase.DATA)) == (True, False)
+@pytest.fixture
+def push(engine):
+    return lambda name, labels: engine.push(name, Labels=labels)
+
+
+class TestContract(RuntimeContract):
+    pass
+
+
+@on_one_host
+class TestSingleHost(SingleHostContract):
+    pass
 
 
 @pytest.mark.long
@@ -130,14 +130,13 @@ def test_a_container_that_outlives_its_engine_has_each_line_once(shared_engine, 
         config.write_text(json.dumps(json.loads(config.read_text()) | {"live-restore": True}))
         processes.stop("dockerd")
         engine.start_dockerd()
-        runtime, image = open_runtime(jobs, "own"), parse_image(shared_engine.images["shell"])
+        runtime, image = docker_runtime(jobs, "own"), parse_image(shared_engine.images["shell"])
         list(runtime.images.pull(image))
         command = f"seq 3; printf 'half a line'; {HOLD}; echo; seq 4 30"
         runtime.create(Step(RUN, Phase.TRAIN, image, command, {}, Grant(), LIMITS))
         runtime.start(RUN, Phase.TRAIN)
         (files := RunFiles.of(tmp_path, RUN)).folder.mkdir(parents=True)
-        shop, brief = Mock(state=tmp_path, runtime=runtime, jobs=jobs), Mock(**{"sealed.secrets": {}})
-        copy = partial(copy_output, shop, Mock(key=RUN, phase=Phase.TRAIN, log_offset=0), brief)
+        copy = partial(copy_output, runtime, TRAINING, files, 256 * MB, ())
         copying = in_background(copy, "copy")
         eventually(lambda: b"half a line" in files.log_tail(100))
         processes.stop("dockerd")
@@ -197,9 +196,9 @@ def test_a_list_replaces_the_cmd_and_text_runs_under_a_shell(engine, run):
     image = engine.push("entry", Entrypoint=["echo", "entry"], Cmd=["own"])
     assert run(None, image, run="0")[1] == "entry own\n"
     assert run(("$A", "b c"), image, run="1")[1] == "entry $A b c\n"
-    assert run('echo "$A"; false; echo after', image, run="2", env={"A": "$(id)"}) == (
+    assert run('echo "$A"; echo err >&2; false; echo after', image, run="2", env={"A": "$(id)"}) == (
         Exit(1, False),
-        "$(id)\n",
+        "$(id)\nerr\n",
     )
 
 
@@ -249,8 +248,7 @@ def test_a_flood_keeps_its_start_and_its_end(open_as, owner, runtime, engine, tm
     if restarts:
         with closing(runtime.output(RUN, Phase.TRAIN)) as chunks:
             files.log.write_bytes(next(chunks))
-    shop = Mock(state=tmp_path, runtime=runtime, jobs=JobsConfig(log_limit="100KB"))
-    copy_output(shop, Mock(key=RUN, phase=Phase.TRAIN, log_offset=0), Mock(**{"sealed.secrets": {}}))
+    copy_output(runtime, TRAINING, files, parse_size("100KB"), ())
     lines = files.log.read_text().splitlines()
     numbers = [int(line) for line in lines if line.isdigit()]
     assert (lines[0], lines[-2:], numbers) == ("first", ["100000", "last"], sorted(set(numbers)))
@@ -261,25 +259,14 @@ def test_a_flood_keeps_its_start_and_its_end(open_as, owner, runtime, engine, tm
         assert f"gpuyard: left out {(100000 - len(numbers)) * 7:,} bytes of output here" in lines
 
 
-@pytest.mark.parametrize("user", ["", "1234"])
-def test_folders_pass_from_data_to_train_to_the_result(engine, runtime, run, user, tmp_path):
-    image = engine.push(f"user{user}", User=user)
+def test_folders_pass_from_data_to_train_to_the_result_for_any_user(engine, runtime, run, tmp_path):
+    image = engine.push("user1234", User="1234")
     assert run("echo 42 > /data/x", image, phase=Phase.DATA)[0].code == 0
     command = "cd /output; mkdir a; cp /data/x a; ln a/x y; touch /checkpoint/c; ! touch /data/y"
     assert run(command, image)[0].code == 0
     assert not pack(runtime.read_folder(RUN, "output"), tmp_path / "result", 2**30, lambda: 2**40).unusable
     with tarfile.open(tmp_path / "result") as result:
         assert (result.getnames(), result.extractfile("y").read()) == (["a", "a/x", "y"], b"42\n")
-
-
-def test_a_stop_is_sigterm_and_then_sigkill(runtime, start):
-    for name, handler, code in (("0", "exit 9", 9), ("1", "", 137)):
-        start(f"trap '{handler}' TERM; echo ready; while :; do sleep 0.1; done", run=name)
-        next(runtime.output(name, Phase.TRAIN))
-        assert runtime.exit(name, Phase.TRAIN) is None
-        runtime.stop(name, Phase.TRAIN, 1)
-        runtime.stop(name, Phase.TRAIN, 1)
-        assert runtime.exit(name, Phase.TRAIN).code == code
 
 
 SAVER = """sh -c 'trap "sleep 0.3; echo saved; exit 5" TERM; echo ready; while :; do sleep 0.1; done' 2>&-"""
@@ -332,9 +319,8 @@ def test_a_background_program_that_is_cut_short_is_named(run):
     assert (outcome.code, printed.startswith("gpuyard: sleep still ran in the background")) == (0, True)
 
 
-@pytest.mark.parametrize("user", ["", "1234"])
-def test_folders_start_with_their_archives_and_are_read_while_the_job_runs(
-    engine, runtime, start, user, tmp_path
+def test_any_user_starts_in_the_code_and_can_change_what_a_folder_was_filled_with(
+    engine, runtime, start, tmp_path
 ):
     with closing(Writer(tmp_path / "fill")) as writer:
         writer.add_file("a/x", io.BytesIO(b"42\n"), 3)
@@ -344,7 +330,7 @@ def test_folders_start_with_their_archives_and_are_read_while_the_job_runs(
     )
     start(
         command,
-        engine.push(f"user{user}", User=user),
+        engine.push("user1234", User="1234"),
         fills=dict.fromkeys(("code", "data", "checkpoint"), tmp_path / "fill"),
     )
     assert next(runtime.output(RUN, Phase.TRAIN)) == b"0 /code\n"
@@ -422,7 +408,9 @@ def test_a_running_container_answers_a_command_and_is_known_by_its_cgroup(runtim
     [container] = runtime.container_ids()
     [pid] = eventually(
         lambda: [
-            one.pid for one in psutil.process_iter(["cmdline"]) if one.info["cmdline"] == ["sleep", str(mark)]
+            process.pid
+            for process in psutil.process_iter(["cmdline"])
+            if process.info["cmdline"] == ["sleep", str(mark)]
         ]
     )
     assert runtime.activity(RUN, Phase.TRAIN).processes >= 2
@@ -435,19 +423,6 @@ def test_an_image_that_cannot_start_is_the_jobs_failure(engine, run, user, comma
         assert run(command, engine.push(f"broken{len(user)}", User=user))[0].code != 0
     except RunError as error:
         assert (error.ending.reason.label, error.ending.cause) == ("job_failed", "cannot_start")
-
-
-@on_one_host
-def test_an_image_is_pulled_described_and_removed_once_unused(engine, runtime, run):
-    image = parse_image(engine.push("fresh", Labels={"unique": (label := secrets.token_hex())}))
-    assert runtime.images.describe(image) is None
-    run("true", str(image))
-    facts = runtime.images.describe(image)
-    assert (facts.labels["unique"], facts.id in runtime.images.ids()) == (label, True)
-    assert not runtime.images.remove(facts.id)
-    runtime.remove(RUN)
-    assert runtime.images.remove(facts.id)
-    assert runtime.images.describe(image) is None
 
 
 def test_a_cached_image_is_no_use_if_its_registry_does_not_have_it(engine, runtime, run):
@@ -463,8 +438,8 @@ def test_an_engine_says_what_it_is_or_what_is_wrong(engine, runtime, tmp_path):
     assert runtime.answers()
     assert runtime.check().folder.is_dir()
     with pytest.raises(Error, match="no runtime gvisor"):
-        open_runtime(JobsConfig(engine=engine.host, runtime="gvisor")).check()
-    away = open_runtime(JobsConfig(engine=f"unix://{tmp_path}/none"))
+        docker_runtime(JobsConfig(engine=engine.host, runtime="gvisor")).check()
+    away = docker_runtime(JobsConfig(engine=f"unix://{tmp_path}/none"))
     assert not away.answers()
     with pytest.raises(EngineError, match="does not answer"):
         away.runs()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gpuyard_protocol.model.types import ClusterMode, Ending, Reason, Status, Terms, Update
 from gpuyard_provider.config import JobsConfig
-from gpuyard_provider.host.machine import Device
+from gpuyard_provider.model.machine import Device
 from gpuyard_provider.model.run import Phase, run_key
 from gpuyard_provider.plan import plan
 from gpuyard_provider.plan.actions import Begin, ChainAction, Claim, Close, Remove, Resume, SetMode, Stop
@@ -36,9 +36,9 @@ class Market:
         self.match(now)
 
     def match(self, now):
-        for one in self.clusters:
-            if one.available and (fitting := [w for w in self.waiting if w[1] == one.gpu_class.size]):
-                self.assign(fitting[0], one.index, now)
+        for listed in self.clusters:
+            if listed.available and (fitting := [w for w in self.waiting if w[1] == listed.gpu_class.size]):
+                self.assign(fitting[0], listed.index, now)
 
     def assign(self, waiting, index, now):
         self.waiting.remove(waiting)
@@ -63,23 +63,23 @@ class Market:
             case SetMode(index, mode):
                 self.clusters[index] = replace(self.clusters[index], mode=mode)
             case Claim(wanted, index) if index not in self.held:
-                for one in [
+                for queued in [
                     w for w in self.waiting if w[:2] == (wanted, self.clusters[index].gpu_class.size)
                 ]:
-                    self.assign(one, index, now)
+                    self.assign(queued, index, now)
             case Update():
-                for index, one in list(self.held.items()):
-                    if (one.index, one.fingerprint) == (action.task, action.fingerprint):
-                        self.update(index, one, action, now)
+                for index, held in list(self.held.items()):
+                    if (held.index, held.fingerprint) == (action.task, action.fingerprint):
+                        self.update(index, held, action, now)
         self.match(now)
 
-    def update(self, index, one, update, now):
+    def update(self, index, held, update, now):
         if isinstance(news := update.news, Status):
-            beat = now if update.heartbeat else one.last_heartbeat_at
-            self.held[index] = replace(one, status=max(one.status, news), last_heartbeat_at=beat)
-        elif news.reason is Reason.CANCELLED and not one.cancelled_at:
+            beat = now if update.heartbeat else held.last_heartbeat_at
+            self.held[index] = replace(held, status=max(held.status, news), last_heartbeat_at=beat)
+        elif news.reason is Reason.CANCELLED and not held.cancelled_at:
             pass
-        elif news.reason is not Reason.DECLINED or one.status is Status.SCHEDULING:
+        elif news.reason is not Reason.DECLINED or held.status is Status.SCHEDULING:
             self.end(index, news)
 
 
@@ -98,7 +98,7 @@ class World:
         self.mood = {"cordons": {}, "troubles": {}}
 
     def live(self, steps):
-        moves = [self.submit, self.mine, self.look, self.cycle, self.work] * 3 + [self.work] * 3
+        moves = [self.submit, self.mine, self.poll, self.cycle, self.work] * 3 + [self.work] * 3
         moves += [self.cancel, self.reorg, self.crash, self.lose_transactions, self.swing, self.wait]
         for _ in range(steps):
             self.random.choice(moves)()
@@ -107,7 +107,7 @@ class World:
         self.mood = {"cordons": {}, "troubles": {}}
         for _ in range(150):
             self.mine()
-            self.look()
+            self.poll()
             busy = self.cycle()
             for _ in range(4 * len(self.working)):
                 self.work()
@@ -152,7 +152,7 @@ class World:
         )
         self.mood[name] = self.random.choice(values)
 
-    def look(self):
+    def poll(self):
         self.view, self.view_block = self.blocks[-1], len(self.blocks) - 1
 
     def crash(self):
@@ -172,8 +172,8 @@ class World:
         }
         seen = Observation(holdings, runs, DEVICES, self.now, self.now, jobs=JOBS, **facts, **self.mood)
         fitting = {
-            one.index: [w[0] for w in self.view.waiting if w[1] == one.gpu_class.size]
-            for one in holdings.clusters
+            listed.index: [w[0] for w in self.view.waiting if w[1] == listed.gpu_class.size]
+            for listed in holdings.clusters
         }
         actions = [*plan(seen), *seek_work(seen, Leads(fitting))]
         for action in actions:
@@ -233,6 +233,6 @@ def simulate(seed):
     assert (market.held, market.waiting, len(market.endings)) == ({}, [], market.count), "A task is lost."
     for key, ending in market.endings.items():
         assert ending.reason is not Reason.FINISHED or world.starts[key], "A task finished that never ran."
-    opened = sum(one.gpu_class.size for one in market.clusters if one.mode is ClusterMode.OPEN)
+    opened = sum(listed.gpu_class.size for listed in market.clusters if listed.mode is ClusterMode.OPEN)
     assert opened == (0 if world.shapes else len(DEVICES)), "What is open is not what the machine has."
     return Counter(ending.cause or ending.reason.label for ending in market.endings.values())

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpuyard_protocol.model.gpus import gpu_id
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass, Status, Task, Terms
-from gpuyard_provider.host.machine import Device
+from gpuyard_provider.model.machine import Device
 from gpuyard_provider.model.run import Run
 from gpuyard_provider.plan.observation import Holdings, Observation
 
@@ -50,7 +50,8 @@ def run_of(task, **fields):
 def observation(clusters, tasks=(), runs=(), gpus=1, elapsed=0, **fields):
     held = {task.cluster: task for task in tasks}
     clusters = tuple(
-        replace(one, task=held[one.index].index) if one.index in held else one for one in clusters
+        replace(listed, task=held[listed.index].index) if listed.index in held else listed
+        for listed in clusters
     )
     plain = Observation(
         holdings=Holdings(clusters, held),

@@ -7,11 +7,11 @@ from fleet import MODEL, SHARE, World
 from gpuyard_protocol.model.gpus import gpu_id
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
 from gpuyard_provider.config import FleetConfig
-from gpuyard_provider.fleet.planner import REST_SECONDS, Outlook, plan_fleet
+from gpuyard_provider.fleet.planner import REST_SECONDS, FleetPlan, plan_fleet
 from gpuyard_provider.fleet.scoring import rejection
 from gpuyard_provider.model.fleet import Fleet, Host, hosts_of
 from gpuyard_provider.model.load import Load
-from gpuyard_provider.model.run import Needs, Phase, Run
+from gpuyard_provider.model.run import FleetState, Phase, Requirements, Run
 from gpuyard_provider.plan.actions import Move
 
 NOW = 10_000
@@ -22,10 +22,10 @@ def host(name, gpus=2, left=1, **fields):
 
 
 def run(*devices, size=None, key="a", resumable=True, memory=0, **fields):
-    needs = Needs(MODEL, size or len(devices), resumable, memory)
-    state = {"launched": True, "forming": 1} if devices else {"waiting_since": NOW}
-    plain = Run(key, 0, 0, 1, "", "", 0, "", "", devices, 0, phase=Phase.TRAIN, needs=needs)
-    return replace(plain, **state | fields)
+    requirements = Requirements(MODEL, size or len(devices), resumable, memory)
+    state = {"requirements": requirements} | ({"generation": 1} if devices else {"waiting_since": NOW})
+    plain = Run(key, 0, 0, 1, "", "", fields.pop("cluster", 0), "", "", devices, 0, phase=Phase.TRAIN)
+    return replace(plain, launched=bool(devices), fleet=FleetState(**state | fields))
 
 
 def plan(hosts, *runs, sizes=(), now=NOW, before=None, **fields):
@@ -34,14 +34,16 @@ def plan(hosts, *runs, sizes=(), now=NOW, before=None, **fields):
         for n, size in enumerate(sizes)
     ]
     return plan_fleet(
-        Fleet({one.name: one for one in hosts}, runs, clusters, now, **fields), before or Outlook()
+        Fleet({member.name: member for member in hosts}, runs, clusters, now, **fields), before or FleetPlan()
     )
 
 
 def decided(*arguments, **fields):
     return [
-        hosts_of(one.devices) if isinstance(one, Move) else (one.verdict.reason.label, one.verdict.cause)
-        for one in plan(*arguments, **fields).actions
+        hosts_of(action.devices)
+        if isinstance(action, Move)
+        else (action.verdict.reason.label, action.verdict.cause)
+        for action in plan(*arguments, **fields).actions
     ]
 
 
@@ -58,9 +60,9 @@ def decided(*arguments, **fields):
     ],
 )
 def test_a_host_that_is_rejected_says_why_and_gets_no_run(fields, words):
-    needs, odd = Needs(MODEL, 2, True, 2**20, 0, ("amd64",)), host("a", **fields)
-    assert words in rejection(odd, needs, 2, 2, ())
-    assert decided([odd, host("b", left=0.4)], run(size=2, needs=needs)) == [("b",)]
+    requirements, odd = Requirements(MODEL, 2, True, 2**20, 0, ("amd64",)), host("a", **fields)
+    assert words in rejection(odd, requirements, 2, 2, ())
+    assert decided([odd, host("b", left=0.4)], run(size=2, requirements=requirements)) == [("b",)]
 
 
 def test_the_best_score_wins_unless_there_is_a_pin():
@@ -118,9 +120,9 @@ def test_a_run_that_cannot_leave_a_busy_host_stays_unless_the_owner_chose_otherw
 
 
 def test_a_proposal_waits_for_a_yes_to_this_very_move_and_not_for_ever():
-    hosts, lost = [host("a"), host("c")], run(size=4, loss="host_lost", forming=2)
+    hosts, lost = [host("a"), host("c")], run(size=4, loss="host_lost", generation=2)
     asking = {"policy": FleetConfig(ask_before="reform")}
-    assert [one.hosts for one in plan(hosts, lost, **asking).proposals] == [("a", "c")]
+    assert [proposal.hosts for proposal in plan(hosts, lost, **asking).proposals] == [("a", "c")]
     assert decided(hosts, lost, **asking, accepted={("a", 1)}) == []
     assert decided(hosts, lost, **asking, accepted={("a", 2)}) == [("a", "c")]
     assert decided(hosts, lost, **asking, now=NOW + 301) == [("handed_back", "host_lost")]
@@ -135,7 +137,7 @@ def test_a_gain_must_be_a_quarter_for_ten_seconds():
 
     # 2.1 on an idle host, against 1.2 and the share that is left.
     assert (after(10, 0.47), after(9, 0.47), after(10, 0.49)) == ([("b",)], [], [])
-    assert after(10, 0.4, resumable=False) == after(10, 0.4, forming=2, settled_at=NOW) == []
+    assert after(10, 0.4, resumable=False) == after(10, 0.4, generation=2, settled_at=NOW) == []
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -149,13 +151,15 @@ def test_with_noisy_load_nothing_flaps_and_no_gpu_is_booked_twice(seed):
     assert len(gains) < len(world.moves)
     assert all(later.at - earlier.at >= 60 for earlier, later in pairwise(gains))
     for move in gains:
-        assert move.run.needs.resumable
+        assert move.run.fleet.requirements.resumable
         assert move.run.cluster not in world.pins
         assert len(move.target) == len(hosts_of(move.run.devices)) == 1
-        assert move.run.forming == 1 or move.at - move.run.settled_at >= REST_SECONDS
+        assert move.run.generation == 1 or move.at - move.run.fleet.settled_at >= REST_SECONDS
     for move in world.moves:
-        undone = [one for one in world.moves if one.run.key == move.run.key and 0 < one.at - move.at < 60]
-        assert hosts_of(move.run.devices) not in [one.target for one in undone]
+        undone = [
+            later for later in world.moves if later.run.key == move.run.key and 0 < later.at - move.at < 60
+        ]
+        assert hosts_of(move.run.devices) not in [later.target for later in undone]
 
 
 def test_under_steady_but_noisy_load_the_fleet_comes_to_rest():

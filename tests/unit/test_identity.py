@@ -26,7 +26,7 @@ class Market:
         provider.files = SimpleNamespace(certificate=self.folder / name / "gateway.pem")
         provider.config.gateway.public_url = url
         provider.reader.profile = lambda _: self.profiles[-1]
-        provider.calls.set_profile, provider.sender.transact = (lambda one: one), self.profiles.append
+        provider.calls.set_profile, provider.sender.transact = (lambda profile: profile), self.profiles.append
         return provider
 
 

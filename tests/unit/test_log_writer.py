@@ -7,7 +7,7 @@ import pytest
 
 from gpuyard_provider.model.runtime import EngineError, Omitted, Stderr
 from gpuyard_provider.storage.run_files import RunFiles
-from gpuyard_provider.worker.logs import writer as log_writer
+from gpuyard_provider.worker.logs import writer
 from gpuyard_provider.worker.logs.masking import masked
 
 BEFORE = b"gpuyard: running the train image\n"
@@ -26,7 +26,7 @@ def write(files, *chunks, limit=2**20, breaks=False):
             raise EngineError("It does not answer.")
 
     with suppress(EngineError):
-        log_writer.write_log(files, len(BEFORE), limit, output())
+        writer.write_log(files, len(BEFORE), limit, output())
     return files.log.read_bytes().removeprefix(BEFORE)
 
 
@@ -36,12 +36,14 @@ def shuffled(rng, streams):
     while left:
         kind, size = rng.choice(list(left)), rng.randint(1, 60)
         yield kind(left[kind][:size])
-        left = {one: rest for one, text in left.items() if (rest := text[size:] if one is kind else text)}
+        left = {
+            stream: rest for stream, text in left.items() if (rest := text[size:] if stream is kind else text)
+        }
 
 
 def write_with_kills(files, rng, streams, limit):
     """Each daemon but the last is killed in the middle of a write."""
-    append, before = log_writer._Writer._append, b""
+    append, before = writer._Writer._append, b""
     for chance in (0.2, 0.1, 0.1, 0.03, 0.03, 0):
 
         def killed(writer, text, chance=chance):
@@ -50,7 +52,7 @@ def write_with_kills(files, rng, streams, limit):
                 raise EngineError("Killed.")
             append(writer, text)
 
-        with patch.object(log_writer._Writer, "_append", killed):
+        with patch.object(writer._Writer, "_append", killed):
             log = write(files, *shuffled(rng, streams), limit=limit)
         assert log.startswith(before)
         before = log

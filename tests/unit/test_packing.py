@@ -13,7 +13,7 @@ from gpuyard_protocol.wire.archive import EMPTY_DIGEST, file_digest
 from gpuyard_protocol.wire.unpacking import unpack
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import EngineError
-from gpuyard_provider.runtime import pack_selection as choosing
+from gpuyard_provider.runtime import pack_selection
 from gpuyard_provider.runtime.pack import pack
 from support.archives import entry, link, tar_of
 
@@ -67,7 +67,7 @@ def test_links_that_stay_inside_survive_or_become_copies(packed, tmp_path, links
     for name in ("hub/snapshots/v1/model", "latest/model", "hub/absolute", "winding"):
         assert (tmp_path / "to" / name).read_text() == "weights"
     with tarfile.open(tmp_path / "packed") as result:
-        assert all(one.isreg() or one.isdir() for one in result) is not links
+        assert all(member.isreg() or member.isdir() for member in result) is not links
 
 
 def test_special_modes_do_not_come_back(packed, tmp_path):
@@ -92,7 +92,7 @@ def test_over_the_share_the_small_files_and_the_newest_are_kept(packed, tmp_path
 @pytest.mark.parametrize("content", [b"", b"0123456789"])
 def test_a_model_does_not_lose_to_a_crowd(packed, tmp_path, monkeypatch, content):
     monkeypatch.setattr(archive, "MAX_ENTRIES", 20)
-    monkeypatch.setattr(choosing, "_CROWD", 5)
+    monkeypatch.setattr(pack_selection, "_CROWD", 5)
     crowd = [entry(f"output/a/{number}", content, mtime=9) for number in range(40)]
     found = packed(*crowd, entry("output/z/y/model", bytes(19_900)), limit=20_000)
     assert (tmp_path / "to/z/y/model").stat().st_size == 19_900

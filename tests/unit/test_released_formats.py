@@ -31,7 +31,7 @@ from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.model.run import Phase, Run, RunError
 from gpuyard_provider.status.records import read_status
 from gpuyard_provider.storage.journal import Journal
-from gpuyard_provider.worker.job_spec import read_brief
+from gpuyard_provider.worker.job_spec import open_job_spec
 from gpuyard_stats.database import Database
 from gpuyard_stats.pages import TaskFilter, read_tasks
 from gpuyard_stats.presets import read_presets
@@ -57,12 +57,12 @@ def copy(tmp_path, monkeypatch):
     return shutil.copytree(SAMPLES, tmp_path / "released")
 
 
-def brief_of(index, account=None, edit=lambda encoded: encoded):
+def job_spec_of(index, account=None, edit=lambda encoded: encoded):
     task = TASKS[index]
     identity = (f"{index}-{task['fingerprint']}", index, index, 1, task["fingerprint"], task["client"], 0)
     run = Run(*identity, task["data_image"], task["train_image"], ("cpu-0",), 0)
     account = account or provider_files(SAMPLES / "provider/provider.toml").read_key()
-    return read_brief(edit((SAMPLES / f"specs/{index}.json").read_bytes()), run, MARKET, account)
+    return open_job_spec(edit((SAMPLES / f"specs/{index}.json").read_bytes()), run, MARKET, account)
 
 
 def files_in(archive, folder):
@@ -96,14 +96,14 @@ def test_the_contract_is_the_released_one(contract):
 
 @pytest.mark.parametrize("index", range(len(TASKS)))
 def test_a_spec_keeps_every_field(index):
-    stored, spec = json.loads((SAMPLES / f"specs/{index}.json").read_bytes() or "{}"), brief_of(index).spec
+    stored, spec = json.loads((SAMPLES / f"specs/{index}.json").read_bytes() or "{}"), job_spec_of(index).spec
     stored.pop("sealed", None)
     assert spec.name == NAMES[index]
     assert holds(spec.model_dump(mode="json"), stored)
 
 
 def test_a_seal_gives_its_provider_the_secret_the_login_and_the_url():
-    sealed = brief_of(2).sealed
+    sealed = job_spec_of(2).sealed
     [(registry, login)] = sealed.logins.items()
     assert sealed.secrets == {"TOKEN": "sample-secret"}
     assert (registry, login.username, login.password) == ("127.0.0.1:44075", "team", "sample-login")
@@ -112,28 +112,28 @@ def test_a_seal_gives_its_provider_the_secret_the_login_and_the_url():
 
 def test_a_seal_still_opens_for_no_other_key_and_no_other_command():
     with pytest.raises(RunError) as stranger:
-        brief_of(2, Account.from_key(b"\1" * 32))
+        job_spec_of(2, Account.from_key(b"\1" * 32))
     with pytest.raises(RunError) as edited:
-        brief_of(2, edit=lambda encoded: encoded.replace(b"test -n", b"echo"))
+        job_spec_of(2, edit=lambda encoded: encoded.replace(b"test -n", b"echo"))
     assert (stranger.value.ending.cause, edited.value.ending.cause) == ("sealed_for_others", "invalid_seal")
 
 
 def test_the_client_and_the_provider_find_the_same_folder_of_the_bucket():
-    brief = brief_of(3)
-    folder = unseal(brief.spec.bucket, CLIENT, b"bucket").decode()
+    job = job_spec_of(3)
+    folder = unseal(job.spec.bucket, CLIENT, b"bucket").decode()
     assert folder.startswith("s3://team/runs/jobs/2026")
-    assert f"/{folder.removeprefix('s3://')}/manifest.json?" in brief.sealed.manifest_url
+    assert f"/{folder.removeprefix('s3://')}/manifest.json?" in job.sealed.manifest_url
 
 
 def test_a_bucket_has_its_manifest_its_inputs_and_its_log(tmp_path):
-    bucket, spec = SAMPLES / "bucket", brief_of(3).spec
+    bucket, spec = SAMPLES / "bucket", job_spec_of(3).spec
     manifest = Manifest.model_validate_json((bucket / "manifest.json").read_bytes())
     assert holds(manifest.model_dump(), json.loads((bucket / "manifest.json").read_text()))
     assert set(manifest.inputs) == {spec.code.digest, spec.data.digest}
     assert list(files_in(bucket / "inputs" / spec.code.digest, tmp_path / "code")) == ["train.sh"]
     lines = (bucket / "inputs" / spec.data.digest).read_text().splitlines()
     listed = [ListedFile.model_validate_json(line) for line in lines]
-    assert [(one.name, one.size) for one in listed] == [("2.txt", 4), ("a/1.txt", 4)]
+    assert [(file.name, file.size) for file in listed] == [("2.txt", 4), ("a/1.txt", 4)]
     assert "/team/sets/a/1.txt?" in listed[1].url
     # A reader finds a byte of the log by these bounds alone.
     assert [log_segment(offset)[0] for offset in (0, 2**17 - 1, 2**17, 2**18, 2**19, 2**28)] == [
@@ -205,10 +205,10 @@ def test_the_clients_history_has_each_name(copy):
 def test_the_transaction_journal_has_what_was_signed(copy):
     [path] = copy.glob("client/transactions/*.sqlite")
     with closing(TransactionJournal(path)) as journal:
-        found = [one for nonce in range(20) for one in journal.family(nonce)]
+        found = [sent for nonce in range(20) for sent in journal.family(nonce)]
     assert len(found) == 8
-    assert {Account.recover_transaction(one.signed) for one in found} == {CLIENT.address}
-    assert {one.fields["to"] for one in found} == {MARKET.scheduler}
+    assert {Account.recover_transaction(sent.signed) for sent in found} == {CLIENT.address}
+    assert {sent.fields["to"] for sent in found} == {MARKET.scheduler}
 
 
 def test_a_sweeps_record_has_its_rows_and_its_csv_the_same_cells(copy):
@@ -219,11 +219,11 @@ def test_a_sweeps_record_has_its_rows_and_its_csv_the_same_cells(copy):
     )
     with closing(Record(session, "tune")) as record:
         entries, facts = record.entries(), record.facts
-    assert [(one.number, one.job, one.values) for one in entries] == [
+    assert [(entry.number, entry.job, entry.values) for entry in entries] == [
         (number, number + 4, cells) for number, cells in enumerate(CELLS, 1)
     ]
-    assert brief_of(5).spec.tag.startswith(facts.token)
-    assert [one.digest for one in facts.archives.values()] == [brief_of(5).spec.code.digest]
+    assert job_spec_of(5).spec.tag.startswith(facts.token)
+    assert [archive.digest for archive in facts.archives.values()] == [job_spec_of(5).spec.code.digest]
     assert [row.values for row in read_rows(copy / "project/params.csv")] == CELLS
 
 
@@ -242,22 +242,22 @@ def test_a_providers_key_and_certificate_are_its_own(copy):
 
 def test_the_daemons_journal_has_its_runs_its_pay_and_its_reports(copy):
     with closing(Journal(copy / "provider")) as journal:
-        [running] = journal.open_runs()
-        closed = [journal.run(key) for key in journal.closed_before(2**40)]
-        assert journal.earnings() == {one["index"]: one["cost"] for one in TASKS[:9]} | {9: None}
-        assert len(journal.due_reports("http://127.0.0.1:43873", 2**40)) == 9
-        assert journal.clients_of_private_image(running.image_ids[0]) == {CLIENT.address}
+        [running] = journal.runs.open()
+        closed = [journal.runs.get(key) for key in journal.runs.closed_before(2**40)]
+        assert journal.earnings.by_task() == {task["index"]: task["cost"] for task in TASKS[:9]} | {9: None}
+        assert len(journal.reports.due("http://127.0.0.1:43873", 2**40)) == 9
+        assert journal.images.clients_of_private(running.image_ids[0]) == {CLIENT.address}
     assert (running.task, running.phase, running.launched, running.ending) == (9, Phase.TRAIN, True, None)
     assert (running.spec, running.log_offset > 0) == ((SAMPLES / "specs/9.json").read_text(), True)
     assert [(run.fingerprint, run.ending.result_digest) for run in closed] == [
-        (one["fingerprint"], one["result_digest"]) for one in TASKS[:9]
+        (task["fingerprint"], task["result_digest"]) for task in TASKS[:9]
     ]
     assert (closed[1].ending.reason, closed[1].ending.exit_code) == (Reason.JOB_FAILED, 3)
 
 
 def test_the_status_file_and_a_meters_reading_open():
     records = read_status(SAMPLES / "provider/status.json")
-    assert [one.kind for one in records[:4]] == ["fleet", "member", "program", "cell"]
+    assert [record.kind for record in records[:4]] == ["fleet", "member", "program", "cell"]
     assert records[2].fields["name"] == "task-9"
     reading = Reading.model_validate_json((SAMPLES / "provider/reading.json").read_bytes())
     assert (reading.memory, reading.free_memory) == (25273536512, 24010121216)

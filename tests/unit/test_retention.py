@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_provider.health.disk_gc import evict_results
 from gpuyard_provider.storage.journal import Journal
 from gpuyard_provider.storage.run_files import RunFiles
@@ -21,12 +22,12 @@ def evict(tmp_path):
     def evict(runs, down_to=0, **options):
         with closing(Journal(tmp_path)) as journal:
             for index, (client, size) in enumerate(runs):
-                journal.add(run := run_of(task(index, 0, client=client)))
-                journal.close_run(run.key, time.time() - (len(runs) - index) * 3600)
+                journal.runs.add(run := run_of(task(index, 0, client=client), ending=Ending(Reason.FINISHED)))
+                journal.runs.close(run.key, time.time() - (len(runs) - index) * 3600)
                 (files := RunFiles.of(tmp_path, run.key)).say("done")
                 if size:
                     files.result.write_bytes(bytes(size * 1000))
-            evict_results(tmp_path, journal, 10_000, lambda: len(kept()) > down_to, **options)
+            evict_results(tmp_path, journal.runs, 10_000, lambda: len(kept()) > down_to, **options)
         return kept()
 
     return evict

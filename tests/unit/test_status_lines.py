@@ -19,5 +19,5 @@ def test_the_parser_reads_the_reference_format_and_ours_comes_out_the_same():
     )
     assert records[2]["reason"] == "1.700 = perf 1.00 load 0.40 (cuda, a=b -- c)"
     assert records[3] == {"kind": "proposal", "reason": "sched: a group over 0,1"}
-    ours = [Record(kind=one.pop("kind"), reason=one.pop("reason"), fields=one) for one in records]
-    assert [one.line() for one in ours] == REFERENCE_FORMAT.splitlines()
+    ours = [Record(kind=record.pop("kind"), reason=record.pop("reason"), fields=record) for record in records]
+    assert [record.line() for record in ours] == REFERENCE_FORMAT.splitlines()

@@ -1,11 +1,9 @@
 """How commands show clusters."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
-from gpuyard._io.offers import offer_of
 from gpuyard_cli.support.terminal import show_json, show_table
-from gpuyard_protocol.model.gpus import format_gpu
+from gpuyard_protocol.model.gpus import format_gpu, gpu_name
 from gpuyard_protocol.model.types import Cluster
 from gpuyard_protocol.model.units import Currency, format_duration
 
@@ -19,7 +17,16 @@ def show_clusters(clusters: Sequence[Cluster], currency: Currency, as_json: bool
 
 
 def _json(cluster: Cluster) -> dict[str, object]:
-    return asdict(offer_of(cluster)) | {"price_per_second": str(cluster.price)}
+    return {
+        "cluster": cluster.index,
+        "provider": cluster.provider,
+        "gpu": gpu_name(cluster.gpu_class.gpu_id),
+        "size": cluster.gpu_class.size,
+        "price_per_second": str(cluster.price),
+        "longest_task": cluster.longest_task,
+        "mode": cluster.mode.label,
+        "available": cluster.available,
+    }
 
 
 def _row(cluster: Cluster, currency: Currency) -> tuple[object, ...]:

@@ -18,14 +18,14 @@ from gpuyard_protocol.local.proxies import http_client
 from gpuyard_protocol.model.units import parse_size
 from gpuyard_provider.config import ProviderConfig, ProviderFiles, provider_files
 from gpuyard_provider.context import Provider
-from gpuyard_provider.fleet.node_metrics import Meters
+from gpuyard_provider.fleet.node_metrics import NodeMetrics
 from gpuyard_provider.gateway.certificate import certificate_hash
 from gpuyard_provider.gateway.reachability import probe_gateway
 from gpuyard_provider.health import checks
 from gpuyard_provider.health.checks import Finding, examine
-from gpuyard_provider.health.gpu_probe import witnesses
+from gpuyard_provider.health.gpu_probe import gpu_probes
 from gpuyard_provider.model.runtime import Engine
-from gpuyard_provider.runtime.backend import Premises
+from gpuyard_provider.runtime.backend import Backend
 from gpuyard_provider.runtime.kubernetes.runtime import KubeRuntime
 from gpuyard_provider.status.records import read_status
 
@@ -59,12 +59,12 @@ def diagnose(config_path: Path | None) -> Iterator[Finding]:
 
 def check_machine(config: ProviderConfig, state: Path) -> Iterator[Finding]:
     """The checks that need no chain."""
-    premises = Premises(config, state)
-    runtime, fleet = premises.runtime, premises.kubernetes
+    backend = Backend(config, state)
+    runtime, fleet = backend.runtime, backend.kubernetes
     ask_engine = cache(runtime.check)
     yield (engine := examine("engine", lambda: _describe(ask_engine())))
     try:
-        machine = premises.machine
+        machine = backend.machine
     except Error as error:
         yield Finding("devices", False, str(error))
         return
@@ -79,8 +79,8 @@ def check_machine(config: ProviderConfig, state: Path) -> Iterator[Finding]:
         if config.busy.action != "ignore":
             yield examine("meters", partial(_check_meters, fleet, config.fleet.meter_namespace))
     yield examine("network", partial(runtime.guard_network, dry_run=True))
-    for witness in witnesses(runtime, machine, config.machine.check_image):
-        yield examine(witness.name, witness.try_fresh)
+    for probe in () if fleet else gpu_probes(runtime, machine, config.machine.check_image):
+        yield examine(probe.name, probe.try_fresh)
 
 
 def require_fitness(provider: Provider) -> None:
@@ -109,7 +109,7 @@ def _describe(engine: Engine) -> str:
 
 
 def _check_meters(fleet: KubeRuntime, namespace: str) -> str:
-    if without := sorted(fleet.nodes.all.keys() - Meters(fleet.api, namespace).running().keys()):
+    if without := sorted(fleet.nodes.all.keys() - NodeMetrics(fleet.api, namespace).running().keys()):
         raise Error(
             f"No meter runs on {', '.join(without[:5])}, so your own load there goes unseen. "
             "Apply deploy/kubernetes, or set busy.action to `ignore`."

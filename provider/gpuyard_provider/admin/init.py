@@ -20,9 +20,10 @@ from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.model.validation import first_problem
 from gpuyard_provider.config import ProviderConfig, ProviderFiles, parse_listen, provider_files
 from gpuyard_provider.gateway.certificate import write_certificate
-from gpuyard_provider.host.machine import DISK_PARTS, Machine, free_for_jobs
+from gpuyard_provider.host.machine import DISK_PARTS, free_for_jobs
 from gpuyard_provider.host.nvidia import find_nvidia_gpus
-from gpuyard_provider.runtime.backend import Premises
+from gpuyard_provider.model.machine import Machine
+from gpuyard_provider.runtime.backend import Backend
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,14 @@ def initialise(
     config = _validated(fields)
     state = files.records(config)
     if is_fleet:
-        _require_hosts(Premises(config, state).machine)
+        _require_hosts(Backend(config, state).machine)
     else:  # Written down, so that a job's share does not shrink as the disk fills.
-        free = free_for_jobs(Premises(config, state).runtime, state)
+        free = free_for_jobs(Backend(config, state).runtime, state)
         fields["machine"].setdefault("disk", format_size(max(free // DISK_PARTS, 2**30)))
     if "network" not in fields["jobs"]:
         fields["jobs"]["network"] = _safest_useful_network(config, state)
     config = _validated(fields)
-    machine = Premises(config, state).machine
+    machine = Backend(config, state).machine
     if not files.keystore.exists():
         _store_key(files, account or new_key(), password)
     address = files.read_key().address
@@ -87,6 +88,11 @@ def initialise(
         write_certificate(files.certificate)
     write_toml(files.config, config)
     return NewProvider(files, config, address, machine)
+
+
+def existing_config(config_path: Path | None) -> Path | None:
+    """The file that `initialise` would write, if it is there already."""
+    return path if (path := provider_files(config_path).config).exists() else None
 
 
 def merged(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,7 +117,7 @@ def _require_hosts(machine: Machine) -> None:
 def _safest_useful_network(config: ProviderConfig, state: Path) -> str:
     jobs = config.jobs.model_copy(update={"network": "internet"})
     try:
-        Premises(config.model_copy(update={"jobs": jobs}), state).runtime.guard_network(dry_run=True)
+        Backend(config.model_copy(update={"jobs": jobs}), state).runtime.guard_network(dry_run=True)
     except Error as error:
         if config.fleet:  # There, `none` takes a policy too, and only the operator may choose to trust.
             raise Error(f"{error}\nTo let jobs reach all that a pod can, pass --network trusted.") from None

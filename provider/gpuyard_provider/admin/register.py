@@ -1,12 +1,13 @@
 """Listing the machine's GPUs on the market, and taking them off it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpuyard_protocol.errors import InputError, InsufficientFundsError
 from gpuyard_protocol.model.events import RegisterCluster
 from gpuyard_protocol.model.gpus import format_gpu, gpu_name, parse_gpu
 from gpuyard_protocol.model.types import Cluster, ClusterMode, GpuClass
+from gpuyard_provider.admin.cordons import cordon
 from gpuyard_provider.context import Provider
 from gpuyard_provider.health.identity import claim_key, publish_profile
 
@@ -70,12 +71,15 @@ def register(
     return provider.reader.clusters(event.cluster for event in events if isinstance(event, RegisterCluster))
 
 
-def cordon(provider: Provider, clusters: Sequence[Cluster], *, drain: bool = False) -> None:
-    """Pauses them at once, whether or not a daemon runs."""
-    for cluster in clusters:
-        provider.journal.cordon(cluster.index, drain=drain)
-    opened = [cluster for cluster in clusters if cluster.mode is ClusterMode.OPEN]
-    provider.transact_all([provider.calls.set_mode(one.index, ClusterMode.PAUSED) for one in opened])
+def set_offers(provider: Provider, offers: Iterable[tuple[Cluster, int, int]]) -> None:
+    """Each is a cluster, its price for a second and its longest task. One that is unchanged costs nothing."""
+    provider.transact_all(
+        [
+            provider.calls.set_offer(cluster.index, price, longest_task)
+            for cluster, price, longest_task in offers
+            if (price, longest_task) != (cluster.price, cluster.longest_task)
+        ]
+    )
 
 
 def retire(provider: Provider, clusters: Sequence[Cluster]) -> list[Cluster]:
@@ -83,5 +87,5 @@ def retire(provider: Provider, clusters: Sequence[Cluster]) -> list[Cluster]:
     cordon(provider, clusters)
     paused = provider.reader.clusters(cluster.index for cluster in clusters)
     idle = [cluster for cluster in paused if cluster.task is None]
-    provider.transact_all([provider.calls.set_mode(one.index, ClusterMode.RETIRED) for one in idle])
+    provider.transact_all([provider.calls.set_mode(cluster.index, ClusterMode.RETIRED) for cluster in idle])
     return [cluster for cluster in paused if cluster.task is not None]

@@ -2,18 +2,33 @@
 
 import re
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard_protocol.errors import InputError
-from gpuyard_provider.config import ProviderConfig, ProviderFiles
-from gpuyard_provider.daemon.main import FAREWELL_SECONDS
+from gpuyard_provider.config import ProviderConfig, ProviderFiles, provider_files
+from gpuyard_provider.daemon import SHUTDOWN_SECONDS
 
 
-def unit_name(files: ProviderFiles) -> str:
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    text: str
+    config: Path
+    password_file: Path | None  # Where the owner must still put GPUYARD_PASSWORD.
+
+
+def systemd_unit(config_path: Path | None) -> Unit:
+    files = provider_files(config_path)
+    password_file = None if files.password.exists() else _password_environment(files)
+    return Unit(_unit_name(files), _unit_text(files, files.read_config()), files.config, password_file)
+
+
+def _unit_name(files: ProviderFiles) -> str:
     return f"gpuyard-{re.sub(r'[^A-Za-z0-9_.-]', '_', files.config.stem)}.service"
 
 
-def unit_text(files: ProviderFiles, config: ProviderConfig) -> str:
+def _unit_text(files: ProviderFiles, config: ProviderConfig) -> str:
     """It runs as whoever owns the config, so that the owner's commands can use the files that it writes."""
     command = [sys.executable, "-P", "-m", "gpuyard_cli", "provider", "run", "--config", str(files.config)]
     settings = [
@@ -22,7 +37,7 @@ def unit_text(files: ProviderFiles, config: ProviderConfig) -> str:
         # A daemon that stays down loses its tasks, at a penalty.
         "Restart=always",
         "RestartSec=5",
-        f"TimeoutStopSec={FAREWELL_SECONDS + 30}",
+        f"TimeoutStopSec={SHUTDOWN_SECONDS + 30}",
         "OOMScoreAdjust=-500",
         "LimitNOFILE=65536",
         "NoNewPrivileges=yes",
@@ -31,7 +46,7 @@ def unit_text(files: ProviderFiles, config: ProviderConfig) -> str:
     if config.jobs.network == "internet":
         settings.append("AmbientCapabilities=CAP_NET_ADMIN")
     if not files.password.exists():
-        settings.append(f"EnvironmentFile={_plain(password_environment(files))}")
+        settings.append(f"EnvironmentFile={_plain(_password_environment(files))}")
     lines = [
         "[Unit]",
         "Description=gpuyard provider",
@@ -49,7 +64,7 @@ def unit_text(files: ProviderFiles, config: ProviderConfig) -> str:
     return "\n".join(lines) + "\n"
 
 
-def password_environment(files: ProviderFiles) -> Path:
+def _password_environment(files: ProviderFiles) -> Path:
     return files.config.with_suffix(".env")
 
 

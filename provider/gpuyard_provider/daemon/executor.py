@@ -3,33 +3,51 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
 from gpuyard_protocol.model.causes import UNDIAGNOSED_FAULTS, Cause
 from gpuyard_protocol.model.types import Ending, Reason
-from gpuyard_provider.daemon.stats_reporter import Reporter
+from gpuyard_provider.daemon.inventory import ContainerInventory
+from gpuyard_provider.daemon.stats_reporter import StatsReporter
+from gpuyard_provider.model.runtime import Runtime
 from gpuyard_provider.plan.actions import Begin, Close, LocalAction, Move, Remove, Resume, StayPaused, Stop
-from gpuyard_provider.util.log_throttle import Notices
+from gpuyard_provider.storage.decisions import DecisionLog
+from gpuyard_provider.storage.journal.runs import RunStore
+from gpuyard_provider.util.log_throttle import LogThrottle
 from gpuyard_provider.util.threads import in_background
-from gpuyard_provider.worker.context import Workshop
 from gpuyard_provider.worker.worker import Worker
-
-log = logging.getLogger(__name__)
 
 _FIRST_REST, _LONGEST_REST = 15, 300
 _RETRY_SECONDS = 2
 MAX_HOLD_UPS = 30
 
 
-class Crew:
-    def __init__(self, shop: Workshop, reporter: Reporter, notices: Notices) -> None:
-        self.in_engine: set[str] = set()
+class Executor:
+    """Each run has at most one thread: its worker, or the removal of its containers."""
+
+    def __init__(
+        self,
+        *,
+        new_worker: Callable[[str], Worker],
+        runs: RunStore,
+        runtime: Runtime,
+        inventory: ContainerInventory,
+        reporter: StatsReporter,
+        decisions: DecisionLog,
+        warnings: LogThrottle,
+        wake: Callable[[], None],
+    ) -> None:
         self.ended: Counter[str] = Counter()
-        self._shop = shop
-        self._journal = shop.journal
+        self._new_worker = new_worker
+        self._runs = runs
+        self._runtime = runtime
+        self._inventory = inventory
         self._reporter = reporter
-        self._notices = notices
+        self._decisions = decisions
+        self._warnings = warnings
+        self._wake = wake
         self._workers: dict[str, Worker] = {}
         self._threads: dict[str, Future[None]] = {}
         self._hold_ups: Counter[str] = Counter()
@@ -41,60 +59,62 @@ class Crew:
         """A fault that no check finds would fail one job after another."""
         return time.monotonic() < self._rest_until
 
+    @property
     def working(self) -> frozenset[str]:
+        return frozenset(self._threads)
+
+    def reap(self) -> None:
+        """Takes note of the threads that have ended."""
         for key, thread in list(self._threads.items()):
             if thread.done():
                 del self._threads[key]
                 worker = self._workers.pop(key, None)
                 if error := thread.exception():
-                    self._notices.warn(f"Run {key} was held up: {error}")
+                    self._warnings.warn(f"Run {key} was held up: {error}")
                     self._threads[key] = in_background(partial(time.sleep, _RETRY_SECONDS), key)
                     if worker:
                         self._hold_ups[key] += 1
-                elif worker and (ending := self._journal.run(key).ending):
+                elif worker and (ending := self._runs.get(key).ending):
                     self._count(ending)
-        return frozenset(self._threads)
 
     def perform(self, action: LocalAction) -> None:
         match action:
             case Begin(run):
-                self._journal.add(run)
-                facts = {"task": run.task, "cluster": run.cluster}
-                message = "Task %d: assigned to cluster %d, to run %s."
-                log.info(message, run.task, run.cluster, run.train_image, extra=facts)
+                self._runs.add(run)
+                message = f"Task {run.task}: assigned to cluster {run.cluster}, to run {run.train_image}."
+                self._decisions.record(message, task=run.task, cluster=run.cluster)
                 self._work_on(run.key)
-            case Resume(key) if self._hold_ups[key] >= MAX_HOLD_UPS:  # The meter is running.
+            case Resume(key) if self._hold_ups[key] >= MAX_HOLD_UPS:  # The client pays meanwhile.
                 ending = Ending(Reason.PROVIDER_FAILED, Cause.DAEMON_ERROR)
-                run = self._journal.change(key, verdict=ending, ending=ending, ended_at=time.time())
-                log.error(
-                    "Task %d: given up, as it is held up each time.", run.task, extra={"task": run.task}
-                )
+                task = self._runs.give_up(key, ending, time.time()).task
+                message = f"Task {task}: given up, as it is held up each time."
+                self._decisions.record(message, logging.ERROR, task=task)
                 self._count(ending)
             case Resume(key):
                 self._work_on(key)
             case Stop(key, verdict):
                 try:
-                    self._journal.give_verdict(key, verdict)
+                    self._runs.decide(key, verdict)
                 finally:
                     if worker := self._workers.get(key):
-                        worker.stop()
+                        worker.stop(verdict)
             case Move(key, devices, why):
-                self._journal.change(key, destination=devices, why=why)
+                self._runs.assign_hosts(key, devices, why)
             case Remove(key):
-                self.in_engine.discard(key)
-                self._threads[key] = in_background(partial(self._shop.runtime.remove, key), f"remove {key}")
+                self._inventory.discard(key)
+                self._threads[key] = in_background(partial(self._runtime.remove, key), f"remove {key}")
             case StayPaused(cluster, why):
-                self._notices.warn(f"Cluster {cluster} stays paused: {why.rstrip('.')}.", every=3600)
+                self._warnings.warn(f"Cluster {cluster} stays paused: {why.rstrip('.')}.", every=3600)
             case Close(run):
                 self._hold_ups.pop(run.key, None)
                 self._reporter.queue(run)
-                self._journal.close_run(run.key, time.time())
+                self._runs.close(run.key, time.time())
 
     def _work_on(self, key: str) -> None:
-        self._workers[key] = worker = Worker(self._shop, key)
+        self._workers[key] = worker = self._new_worker(key)
         self._threads[key] = in_background(worker.work, key)
-        self._threads[key].add_done_callback(lambda _: self._shop.changed())
-        self.in_engine.add(key)
+        self._threads[key].add_done_callback(lambda _: self._wake())
+        self._inventory.add(key)
 
     def _count(self, ending: Ending) -> None:
         self.ended[ending.reason.label] += 1

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,23 +11,25 @@ from prometheus_client.registry import Collector
 
 from gpuyard_protocol.model.types import Reason
 from gpuyard_provider.config import parse_listen
-from gpuyard_provider.daemon.status_writer import Board
+from gpuyard_provider.daemon.parts import Parts
 from gpuyard_provider.model.run import Phase
 
 log = logging.getLogger(__name__)
 
 
 class _Figures(Collector):
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
 
     def collect(self) -> Iterator[Metric]:
-        board, seen = self._board, self._board.reconciler.seen
-        states = Counter("busy" if one.task is not None else one.mode.label for one in seen.holdings.clusters)
+        parts, seen = self._parts, self._parts.reconciler.seen
+        states = Counter(
+            "busy" if cluster.task is not None else cluster.mode.label for cluster in seen.holdings.clusters
+        )
         phases = Counter(run.phase for run in seen.runs if not run.ending)
-        checks = {finding.check: finding.ok for finding in board.caretaker.health.findings}
+        checks = {finding.check: finding.ok for finding in parts.checks.findings}
         ended = {
-            reason.label: board.crew.ended[reason.label]
+            reason.label: parts.executor.ended[reason.label]
             for reason in Reason
             if reason <= Reason.PROVIDER_FAILED
         }
@@ -38,15 +40,15 @@ class _Figures(Collector):
         yield _by("check", checks, gauge, "check_ok", "Whether each self-check passes.")
         yield _by("reason", ended, counter, "runs_ended", "Tasks that this daemon has run to an end.")
         yield gauge(
-            "gpuyard_owner_busy", "Whether the owner needs the machine.", bool(board.caretaker.busyness.why)
+            "gpuyard_owner_busy", "Whether the owner needs the machine.", bool(parts.topology.why_busy())
         )
         yield gauge("gpuyard_node_ok", "Whether a node answers and is up to date.", not seen.blind)
         yield gauge("gpuyard_block", "The newest block that the daemon has read.", seen.holdings.block)
         yield gauge("gpuyard_cycle_timestamp_seconds", "When the last cycle began.", seen.wall_time)
-        yield counter("gpuyard_reorgs", "Reorgs seen.", board.watcher.reorgs)
-        yield counter("gpuyard_rpc_requests", "Requests to nodes.", board.provider.reader.node.rpc.requests)
-        yield counter("gpuyard_transactions", "Transactions sent.", board.reconciler.dispatcher.sent)
-        yield counter("gpuyard_fees_wei", "What they cost.", board.reconciler.dispatcher.fees)
+        yield counter("gpuyard_reorgs", "Reorgs seen.", parts.watcher.reorgs)
+        yield counter("gpuyard_rpc_requests", "Requests to nodes.", parts.provider.reader.node.rpc.requests)
+        yield counter("gpuyard_transactions", "Transactions sent.", parts.dispatcher.sent)
+        yield counter("gpuyard_fees_wei", "What they cost.", parts.dispatcher.fees)
 
 
 def _by(
@@ -63,20 +65,15 @@ def _by(
 
 
 @contextmanager
-def serving_metrics(listen: str | None, board: Board) -> Iterator[None]:
+def serving_metrics(listen: str, parts: Parts) -> Iterator[None]:
     """A port that is taken is no reason to leave jobs unattended."""
-    server = None
-    if listen:
-        registry = CollectorRegistry()
-        registry.register(_Figures(board))
-        ProcessCollector(registry=registry)
-        host, port = parse_listen(listen)
+    registry = CollectorRegistry()
+    registry.register(_Figures(parts))
+    ProcessCollector(registry=registry)
+    host, port = parse_listen(listen)
+    with ExitStack() as serving:
         try:
-            server, _ = start_http_server(port, host, registry)
+            serving.callback(start_http_server(port, host, registry)[0].shutdown)
         except OSError as error:
             log.warning("The metrics cannot be served on %s: %s. Change `metrics`.", listen, error.strerror)
-    try:
         yield
-    finally:
-        if server:
-            server.shutdown()

@@ -9,7 +9,7 @@ from gpuyard_protocol.wire.reports import SIGNATURE_HEADER
 from gpuyard_protocol.wire.signing import Purpose, sign_body
 
 
-class Courier:
+class StatsClient:
     def __init__(self, account: Account, market: MarketId, timeout: float) -> None:
         self._account = account
         self._market = market

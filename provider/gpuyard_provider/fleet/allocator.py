@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from gpuyard_provider.fleet.scoring import rejection, score
 from gpuyard_provider.model.fleet import Fleet
-from gpuyard_provider.model.run import Needs
+from gpuyard_provider.model.run import Requirements
 
 
-class Vacancies:
+class Allocator:
     """Hosts are ranked once for each shape and not for each run, so a pass grows with the fleet's size."""
 
     def __init__(self, fleet: Fleet, kept: Mapping[str, Counter[int]]) -> None:
@@ -24,9 +24,9 @@ class Vacancies:
     def score(self, name: str) -> float:
         return score(self._fleet.hosts[name], self.free(name))
 
-    def takes(self, name: str, needs: Needs, gpus: int, pins: tuple[str, ...] = ()) -> bool:
+    def takes(self, name: str, requirements: Requirements, gpus: int, pins: tuple[str, ...] = ()) -> bool:
         host = self._fleet.hosts.get(name)
-        return host is not None and not rejection(host, needs, gpus, self.free(name), pins)
+        return host is not None and not rejection(host, requirements, gpus, self.free(name), pins)
 
     def is_kept(self, name: str, size: int, gpus: int) -> bool:
         """Whether a run there would take the room of a larger cluster, which would then have to pause."""
@@ -34,9 +34,9 @@ class Vacancies:
         return self.free(name) - sum(count for other, count in kept.items() if other > size) < gpus
 
     def best(
-        self, needs: Needs, gpus: int, pins: tuple[str, ...] = (), but: Collection[str] = ()
+        self, requirements: Requirements, gpus: int, pins: tuple[str, ...] = (), but: Collection[str] = ()
     ) -> Iterator[str]:
-        if (shape := (needs.model, needs.size, gpus)) not in self._rankings:
+        if (shape := (requirements.model, requirements.size, gpus)) not in self._rankings:
             places = (self._place(name, shape) for name in self._fleet.hosts)
             self._rankings[shape] = sorted(place for place in places if place)
         ranking = self._rankings[shape]
@@ -44,7 +44,7 @@ class Vacancies:
             ranking = sorted(
                 place for name in pins if name in self._free and (place := self._place(name, shape))
             )
-        return (name for *_, name in ranking if name not in but and self.takes(name, needs, gpus))
+        return (name for *_, name in ranking if name not in but and self.takes(name, requirements, gpus))
 
     def book(self, name: str, gpus: int) -> list[str]:
         for shape, ranking in self._rankings.items():

@@ -1,4 +1,4 @@
-"""Which clusters the fleet has room for, found by booking them all on paper."""
+"""Which clusters the fleet has room for, found by booking them all in advance."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -19,34 +19,34 @@ class Capacity:
 def capacity(fleet: Fleet) -> Capacity:
     """A cluster whose run is on a host that has closed needs room too, or its next task would find none."""
     running = {run.cluster: run for run in fleet.runs if not run.ending and (run.devices or run.destination)}
-    paper, found = _Paper(fleet), Capacity({}, defaultdict(Counter))
+    reservations, found = _Reservations(fleet), Capacity({}, defaultdict(Counter))
 
-    def is_seated(cluster: Cluster) -> bool:
+    def is_placed(cluster: Cluster) -> bool:
         if (run := running.get(cluster.index)) is None:
             return False
         names, pins = hosts_of(run.destination or run.devices), fleet.pins.get(cluster.index)
-        return all(name in paper.free and (not pins or name in pins) for name in names)
+        return all(name in reservations.free and (not pins or name in pins) for name in names)
 
     def turn(cluster: Cluster) -> tuple[bool, bool, bool, int]:
         waits = cluster.task is not None and cluster.index not in running
         return not waits, cluster.index in running, cluster.index not in fleet.pins, -cluster.gpu_class.size
 
-    for cluster in sorted((one for one in fleet.clusters if not is_seated(one)), key=turn):
+    for cluster in sorted((cluster for cluster in fleet.clusters if not is_placed(cluster)), key=turn):
         model, size = cluster.gpu_class.gpu_id, cluster.gpu_class.size
         gpus, pins = fleet.per_host(model, size), fleet.pins.get(cluster.index, ())
-        names = list(islice(paper.with_room(model, gpus, pins), size // gpus))
+        names = list(islice(reservations.with_room(model, gpus, pins), size // gpus))
         if len(names) < size // gpus:
             hosts = f"{size // gpus} open hosts" if size > gpus else "an open host"
             among = " among its pins" if pins else ""
             found.no_room[cluster.index] = f"it needs {hosts}{among} with {gpus} {gpu_name(model)} free"
         elif model not in fleet.shared_models or cluster.task is not None:
             for name in names:
-                paper.book(model, name, gpus)
+                reservations.book(model, name, gpus)
                 found.kept[name][size] += gpus * (cluster.task is None)
     return found
 
 
-class _Paper:
+class _Reservations:
     def __init__(self, fleet: Fleet) -> None:
         self.free = {name: len(fleet.free[name]) for name, host in fleet.hosts.items() if not host.why_closed}
         self._fleet = fleet

@@ -16,7 +16,7 @@ _SELECTOR = "app.kubernetes.io/name=gpuyard-meter"
 _SILENCE_SECONDS = 15
 
 
-class Meters:
+class NodeMetrics:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api = api
         self._pods = f"/api/v1/namespaces/{namespace}/pods"

@@ -7,12 +7,13 @@ from itertools import islice
 from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import parse_duration
-from gpuyard_provider.fleet.allocator import Vacancies
+from gpuyard_provider.fleet.allocator import Allocator
 from gpuyard_provider.fleet.capacity import capacity
 from gpuyard_provider.fleet.scoring import misfit, score
 from gpuyard_provider.model.fleet import Fleet, host_of, hosts_of
-from gpuyard_provider.model.run import Needs, Phase, Run
+from gpuyard_provider.model.run import FleetState, Phase, Requirements, Run
 from gpuyard_provider.plan.actions import Move, Stop
+from gpuyard_provider.storage.proposals import Proposal
 
 # The meter runs during both waits: for the last run's GPUs, and for the operator's yes.
 ROOM_SECONDS, ANSWER_SECONDS = 60, 300
@@ -21,76 +22,71 @@ REST_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Prospect:
+class Candidate:
     """A host that has been much better for a run than its own since then."""
 
     host: str
     since: float
 
 
-@dataclass(frozen=True)
-class Proposal:
-    run: Run
-    hosts: tuple[str, ...]
-    why: str
-
-
 @dataclass
-class Outlook:
-    """What a pass decided. The next pass goes on from its `prospects` and `moved_at`."""
+class FleetPlan:
+    """What a pass decided. The next pass goes on from its `candidates` and `moved_at`."""
 
     no_room: Mapping[int, str] = field(default_factory=dict)
     actions: list[Move | Stop] = field(default_factory=list)
     proposals: list[Proposal] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # By run: what was weighed and left.
-    prospects: dict[str, Prospect] = field(default_factory=dict)
+    candidates: dict[str, Candidate] = field(default_factory=dict)
     moved_at: float = float("-inf")  # The last moment at which a run was on its way.
 
 
-def plan_fleet(fleet: Fleet, before: Outlook) -> Outlook:
+def plan_fleet(fleet: Fleet, before: FleetPlan) -> FleetPlan:
     """Runs with no hosts have the first call on free GPUs, then those that must leave theirs."""
     planner = _Planner(fleet, before)
     live = [
-        (run, run.needs)
+        (run, run.fleet)
         for run in fleet.runs
-        if run.needs and not (run.verdict or run.destination or run.phase is Phase.PACK)
+        if run.fleet and not (run.verdict or run.destination or run.phase is Phase.PACK)
     ]
-    for run, needs in live:
-        if not run.devices and run.waiting_since is not None:
-            planner.seat(run, needs)
-    staying = [(run, needs) for run, needs in live if run.devices and not planner.evacuate(run, needs)]
-    for run, needs in staying:
-        planner.weigh_gain(run, needs)
-    return planner.outlook
+    for run, state in live:
+        if not run.devices and state.waiting_since is not None:
+            planner.place(run, state)
+    staying = [
+        (run, state) for run, state in live if run.devices and not planner.evacuate(run, state.requirements)
+    ]
+    for run, state in staying:
+        planner.weigh_gain(run, state)
+    return planner.plan
 
 
 class _Planner:
-    def __init__(self, fleet: Fleet, before: Outlook) -> None:
+    def __init__(self, fleet: Fleet, before: FleetPlan) -> None:
         room = capacity(fleet)
-        moving = any(run.destination and run.forming and not run.verdict for run in fleet.runs)
-        self.outlook = Outlook(room.no_room, moved_at=fleet.now if moving else before.moved_at)
+        moving = any(run.destination and run.generation and not run.verdict for run in fleet.runs)
+        self.plan = FleetPlan(room.no_room, moved_at=fleet.now if moving else before.moved_at)
         self._fleet = fleet
         self._before = before
-        self._vacancies = Vacancies(fleet, room.kept)
+        self._allocator = Allocator(fleet, room.kept)
         self._gain_for = parse_duration(fleet.policy.gain_for)
         self._between_moves = parse_duration(fleet.policy.between_moves)
 
-    def seat(self, run: Run, needs: Needs) -> None:
-        waited = self._fleet.now - (run.waiting_since or 0)
-        devices = self._book(run, needs, leaving=())
+    def place(self, run: Run, state: FleetState) -> None:
+        requirements, waited = state.requirements, self._fleet.now - (state.waiting_since or 0)
+        devices = self._book(run, requirements, leaving=())
         if devices and not run.loss:
-            self._move(run, devices, run.why)
+            self._move(run, devices, state.why)
         elif run.loss:
             if not devices or (waited > ANSWER_SECONDS and not self._may(run, "reform")):
                 self._stop(run, Reason.HANDED_BACK, run.loss)
             else:
-                self._move_or_propose(run, devices, run.why, "reform")
-        elif cause := self._never_fits(needs):
+                self._move_or_propose(run, devices, state.why, "reform")
+        elif cause := self._never_fits(requirements):
             self._stop(run, Reason.DECLINED, cause)
         elif waited > ROOM_SECONDS:
             self._stop(run, Reason.HANDED_BACK, Cause.NO_FREE_GPU)
 
-    def evacuate(self, run: Run, needs: Needs) -> bool:
+    def evacuate(self, run: Run, requirements: Requirements) -> bool:
         """Returns whether the run has a reason to leave a host."""
         hosts = [self._fleet.hosts[name] for name in hosts_of(run.devices) if name in self._fleet.hosts]
         pins = self._fleet.pins.get(run.cluster)
@@ -100,7 +96,7 @@ class _Planner:
         if not (reasons := busy | astray | drained):
             return False
         why = next(iter((drained or astray or busy).values()))
-        devices = self._book(run, needs, leaving=tuple(reasons)) if needs.resumable else ()
+        devices = self._book(run, requirements, leaving=tuple(reasons)) if requirements.resumable else ()
         if devices and (drained or astray):  # The operator has asked for these.
             self._move(run, devices, why)
         elif devices:
@@ -108,74 +104,81 @@ class _Planner:
         elif drained or (busy and self._fleet.hands_back):
             self._stop(run, Reason.HANDED_BACK, Cause.DRAINED if drained else Cause.OWNER_BUSY)
         else:
-            hindrance = "no other host has room" if needs.resumable else "it cannot resume"
-            self.outlook.notes[run.key] = f"it stays though {why}, as {hindrance}"
+            hindrance = "no other host has room" if requirements.resumable else "it cannot resume"
+            self.plan.notes[run.key] = f"it stays though {why}, as {hindrance}"
         return True
 
-    def weigh_gain(self, run: Run, needs: Needs) -> None:
-        fleet, vacancies, (name, *others) = self._fleet, self._vacancies, hosts_of(run.devices)
+    def weigh_gain(self, run: Run, state: FleetState) -> None:
+        requirements = state.requirements
+        fleet, allocator, (name, *others) = self._fleet, self._allocator, hosts_of(run.devices)
         host = fleet.hosts.get(name)
-        is_free_to = needs.resumable and not others and run.cluster not in fleet.pins
+        is_free_to = requirements.resumable and not others and run.cluster not in fleet.pins
         if not (is_free_to and host and host.state == "up" and run.phase is Phase.TRAIN and run.launched):
             return
-        here = score(host, vacancies.free(name) + needs.size, stays=True)
+        here = score(host, allocator.free(name) + requirements.size, stays=True)
 
         def gain_at(other: str) -> float:
-            is_open = vacancies.takes(other, needs, needs.size) and not vacancies.is_kept(
-                other, *[needs.size] * 2
+            is_open = allocator.takes(other, requirements, requirements.size) and not allocator.is_kept(
+                other, requirements.size, requirements.size
             )
-            return vacancies.score(other) / here - 1 if is_open else -1
+            return allocator.score(other) / here - 1 if is_open else -1
 
-        prospect = self._before.prospects.get(run.key)
-        if prospect is None or gain_at(prospect.host) < fleet.policy.gain:
-            best = next(vacancies.best(needs, needs.size, but=[name]), None)
+        candidate = self._before.candidates.get(run.key)
+        if candidate is None or gain_at(candidate.host) < fleet.policy.gain:
+            best = next(allocator.best(requirements, requirements.size, but=[name]), None)
             if best is None or gain_at(best) < fleet.policy.gain:
                 return
-            prospect = Prospect(best, fleet.now)
-        self.outlook.prospects[run.key] = prospect
-        why = f"{prospect.host} scores {gain_at(prospect.host):.0%} better"
+            candidate = Candidate(best, fleet.now)
+        self.plan.candidates[run.key] = candidate
+        why = f"{candidate.host} scores {gain_at(candidate.host):.0%} better"
         if (
-            fleet.now - prospect.since < self._gain_for
-            or fleet.now - self.outlook.moved_at < self._between_moves
-            or (run.forming > 1 and fleet.now - run.settled_at < REST_SECONDS)
+            fleet.now - candidate.since < self._gain_for
+            or fleet.now - self.plan.moved_at < self._between_moves
+            or (run.generation > 1 and fleet.now - state.settled_at < REST_SECONDS)
         ):
-            self.outlook.notes[run.key] = f"{why}, and it stays for now"
+            self.plan.notes[run.key] = f"{why}, and it stays for now"
         else:
-            self._move_or_propose(run, tuple(vacancies.book(prospect.host, needs.size)), why, "migrate")
+            self._move_or_propose(
+                run, tuple(allocator.book(candidate.host, requirements.size)), why, "migrate"
+            )
 
-    def _book(self, run: Run, needs: Needs, leaving: tuple[str, ...]) -> tuple[str, ...]:
+    def _book(self, run: Run, requirements: Requirements, leaving: tuple[str, ...]) -> tuple[str, ...]:
         """All or none. A group keeps the hosts that it need not leave."""
         own = hosts_of(run.devices)
-        gpus = self._fleet.per_host_of(run, needs)
+        gpus = self._fleet.per_host_of(run, requirements)
         staying = [device for device in run.devices if host_of(device) not in leaving]
-        wanted, pins = (needs.size - len(staying)) // gpus, self._fleet.pins.get(run.cluster, ())
-        names = list(islice(self._vacancies.best(needs, gpus, pins, but=own), wanted))
+        wanted, pins = (requirements.size - len(staying)) // gpus, self._fleet.pins.get(run.cluster, ())
+        names = list(islice(self._allocator.best(requirements, gpus, pins, but=own), wanted))
         if len(names) < wanted:
             return ()
-        return (*staying, *(device for name in names for device in self._vacancies.book(name, gpus)))
+        return (*staying, *(device for name in names for device in self._allocator.book(name, gpus)))
 
-    def _never_fits(self, needs: Needs) -> Cause | None:
-        gpus = self._fleet.per_host(needs.model, needs.size)
+    def _never_fits(self, requirements: Requirements) -> Cause | None:
+        gpus = self._fleet.per_host(requirements.model, requirements.size)
         causes = [
-            found.cause if (found := misfit(host, needs, gpus)) else None
+            found.cause if (found := misfit(host, requirements, gpus)) else None
             for host in self._fleet.hosts.values()
-            if host.model == needs.model and host.gpus >= gpus
+            if host.model == requirements.model and host.gpus >= gpus
         ]
-        return next(filter(None, causes), None) if causes.count(None) < needs.size // gpus else None
+        return next(filter(None, causes), None) if causes.count(None) < requirements.size // gpus else None
 
     def _may(self, run: Run, kind: str) -> bool:
-        return kind not in self._fleet.policy.ask_before or (run.key, run.forming) in self._fleet.accepted
+        return kind not in self._fleet.policy.ask_before or (run.key, run.generation) in self._fleet.accepted
 
     def _move_or_propose(self, run: Run, devices: tuple[str, ...], why: str, kind: str) -> None:
         if self._may(run, kind):
             self._move(run, devices, why)
         else:
-            self.outlook.proposals.append(Proposal(run, hosts_of(devices), why))
+            self.plan.proposals.append(
+                Proposal(
+                    key=run.key, task=run.task, generation=run.generation, hosts=hosts_of(devices), why=why
+                )
+            )
 
     def _move(self, run: Run, devices: tuple[str, ...], why: str) -> None:
-        self.outlook.actions.append(Move(run.key, devices, why))
-        if run.forming:
-            self.outlook.moved_at = self._fleet.now
+        self.plan.actions.append(Move(run.key, devices, why))
+        if run.generation:
+            self.plan.moved_at = self._fleet.now
 
     def _stop(self, run: Run, reason: Reason, cause: Cause) -> None:
-        self.outlook.actions.append(Stop(run.key, Ending(reason, cause)))
+        self.plan.actions.append(Stop(run.key, Ending(reason, cause)))

@@ -6,7 +6,7 @@ from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.gpus import gpu_name
 from gpuyard_protocol.model.units import format_size
 from gpuyard_provider.model.fleet import Host
-from gpuyard_provider.model.run import Needs
+from gpuyard_provider.model.run import Requirements
 
 
 @dataclass(frozen=True)
@@ -15,25 +15,27 @@ class Misfit:
     why: str
 
 
-def misfit(host: Host, needs: Needs, gpus: int) -> Misfit | None:
+def misfit(host: Host, requirements: Requirements, gpus: int) -> Misfit | None:
     """What would keep the run off the host even if that were open and empty."""
-    if host.model != needs.model:
+    if host.model != requirements.model:
         return Misfit(Cause.NO_FREE_GPU, f"it has {gpu_name(host.model)}")
     if host.gpus < gpus:
         return Misfit(Cause.NO_FREE_GPU, f"it has {host.gpus} of {gpus} GPUs")
-    if needs.architectures and host.architecture not in needs.architectures:
+    if requirements.architectures and host.architecture not in requirements.architectures:
         return Misfit(Cause.WRONG_ARCHITECTURE, f"the image is not built for {host.architecture}")
     for what, cause, wanted, has in (
-        ("memory", Cause.TOO_LITTLE_MEMORY, needs.memory, host.share.memory),
-        ("disk", Cause.TOO_LITTLE_DISK, needs.disk, host.share.disk),
+        ("memory", Cause.TOO_LITTLE_MEMORY, requirements.memory, host.share.memory),
+        ("disk", Cause.TOO_LITTLE_DISK, requirements.disk, host.share.disk),
     ):
         if wanted > has * gpus:
             return Misfit(cause, f"it gives {format_size(has * gpus)} of {what}")
     return None
 
 
-def rejection(host: Host, needs: Needs, gpus: int, free: int, pins: tuple[str, ...]) -> str | None:
-    if found := misfit(host, needs, gpus):
+def rejection(
+    host: Host, requirements: Requirements, gpus: int, free: int, pins: tuple[str, ...]
+) -> str | None:
+    if found := misfit(host, requirements, gpus):
         return found.why
     if pins and host.name not in pins:
         return "the cluster is pinned elsewhere"

@@ -28,8 +28,8 @@ from gpuyard_protocol.wire.signing import GatewayRequest
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.gateway.uploads import receive_piece, wanted
 from gpuyard_provider.model.run import Run
-from gpuyard_provider.storage.input_cache import Cache
-from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.storage.input_cache import InputCache
+from gpuyard_provider.storage.journal.runs import RunStore
 from gpuyard_provider.storage.retention import retention_of, unpromised
 from gpuyard_provider.storage.run_files import RunFiles
 
@@ -37,7 +37,7 @@ _LARGEST_LOG_PAGE = 1024 * 1024
 _LONGEST_WAIT = 20
 
 
-def create_app(market: MarketId, journal: Journal, state: Path, cache: Cache, jobs: JobsConfig) -> FastAPI:
+def create_app(market: MarketId, runs: RunStore, state: Path, cache: InputCache, jobs: JobsConfig) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     def clients_run(
@@ -48,10 +48,10 @@ def create_app(market: MarketId, journal: Journal, state: Path, cache: Cache, jo
         signer = GatewayRequest(market, task, request.scope["path"]).signer(authorization, time.time())
         if signer is None:
             raise HTTPException(401, "The signature is missing, malformed or expired. Check your clock.")
-        runs = journal.runs_of_task(task)
-        if not runs:
+        found = runs.of_task(task)
+        if not found:
             raise HTTPException(404, "This provider has nothing of that task.")
-        for run in runs:
+        for run in found:
             if run.client == signer:
                 return run
         raise HTTPException(403, "The request is not signed by the task's client.")
@@ -65,7 +65,7 @@ def create_app(market: MarketId, journal: Journal, state: Path, cache: Cache, jo
         files, deadline = RunFiles.of(state, run.key), time.monotonic() + wait
         while not run.ending and files.log_size() <= offset and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-            run = journal.run(run.key)
+            run = runs.get(run.key)
         page = await run_in_threadpool(files.read_log, offset, _LARGEST_LOG_PAGE)
         complete = run.ending is not None and len(page) < _LARGEST_LOG_PAGE
         headers = {LOG_COMPLETE_HEADER: "true" if complete else "false"}
@@ -86,16 +86,18 @@ def create_app(market: MarketId, journal: Journal, state: Path, cache: Cache, jo
     @app.get(KEPT_PATH)
     def read_kept(run: Annotated[Run, Depends(clients_run)]) -> Kept:
         terms = retention_of(jobs, state)
-        is_over = any(one.key == run.key for one in unpromised(state, journal, terms.keep_bytes_per_client))
+        is_over = any(
+            stored.key == run.key for stored in unpromised(state, runs, terms.keep_bytes_per_client)
+        )
         until = int(run.ended_at) + terms.keep_seconds if run.ending and not is_over else None
         return Kept(**terms.model_dump(), until=until)
 
     @app.get(INPUTS_PATH)
     def list_wanted(run: Annotated[Run, Depends(clients_run)]) -> Wanted:
-        for one in wanted(run, cache):
-            cache.finish(run.client, one.digest, one.size)
+        for upload in wanted(run, cache):
+            cache.finish(run.client, upload.digest, upload.size)
         return Wanted(
-            inputs={one.digest: cache.arrived(run.client, one.digest) for one in wanted(run, cache)}
+            inputs={upload.digest: cache.arrived(run.client, upload.digest) for upload in wanted(run, cache)}
         )
 
     @app.put(INPUT_PATH, status_code=204)

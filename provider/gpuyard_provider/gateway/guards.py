@@ -42,9 +42,11 @@ class RequestGuard:
                 431, f"The limit is {LARGEST_HEAD} bytes of URL and headers.", {"Connection": "close"}
             )
         headers = dict(scope["headers"])
-        most = LARGEST_PIECE if scope["method"] == "PUT" else 0
-        if b"transfer-encoding" in headers or int(headers.get(b"content-length", b"0")) > most:
-            return _answer(413, f"A body needs a length, of {most} bytes at most.", {"Connection": "close"})
+        max_size = LARGEST_PIECE if scope["method"] == "PUT" else 0
+        if b"transfer-encoding" in headers or int(headers.get(b"content-length", b"0")) > max_size:
+            return _answer(
+                413, f"A body needs a length, of {max_size} bytes at most.", {"Connection": "close"}
+            )
         return None
 
 

@@ -10,21 +10,21 @@ from starlette.requests import ClientDisconnect
 
 from gpuyard_protocol.model.spec import Input
 from gpuyard_provider.model.run import Phase, Run
-from gpuyard_provider.storage.input_cache import Cache
+from gpuyard_provider.storage.input_cache import InputCache
 
 _SILENCE_SECONDS = 30
 
 
-def wanted(run: Run, cache: Cache) -> list[Input]:
+def wanted(run: Run, cache: InputCache) -> list[Input]:
     if run.verdict or run.phase is not Phase.PULL:
         return []
     if run.uploads is None:
         raise HTTPException(404, "The task is not ready for its inputs yet.")
-    return [one for one in run.uploads if not cache.has(run.client, one.digest)]
+    return [upload for upload in run.uploads if not cache.has(run.client, upload.digest)]
 
 
-async def receive_piece(request: Request, run: Run, cache: Cache, digest: str, offset: int) -> None:
-    size = next((one.size for one in wanted(run, cache) if one.digest == digest), None)
+async def receive_piece(request: Request, run: Run, cache: InputCache, digest: str, offset: int) -> None:
+    size = next((upload.size for upload in wanted(run, cache) if upload.digest == digest), None)
     if size is None:
         raise HTTPException(409, "The task does not wait for that input.")
     if offset + int(request.headers.get("content-length", 0)) > size:

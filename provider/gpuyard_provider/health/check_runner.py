@@ -25,7 +25,7 @@ class Check:
     """A failure pauses the clusters of `models`, or all. An `unrelated` error is one only if it lasts."""
 
     name: str
-    look: Callable[[], str]
+    run: Callable[[], str]
     every: float
     models: set[int] | None = None
     unrelated: tuple[type[Error], ...] = (RpcUnavailableError, EngineError)
@@ -34,7 +34,7 @@ class Check:
     undecided_since: float | None = None  # Since when it has run, or been tried, with no finding.
 
     @property
-    def standing_finding(self) -> Finding | None:
+    def current_finding(self) -> Finding | None:
         """A pass does not outlive a turn that hangs."""
         since, found = self.undecided_since, self.finding
         if found and found.ok and since is not None and time.monotonic() - since > CHECK_TIMEOUT:
@@ -42,10 +42,14 @@ class Check:
         return found
 
 
-class Health:
-    def __init__(self, checks: list[Check], changed: Callable[[], None]) -> None:
-        self._checks = {check.name: check for check in checks}
-        self._changed = changed
+class CheckRunner:
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._checks: dict[str, Check] = {}
+        self._wake = wake
+
+    def add(self, *checks: Check) -> None:
+        """Call this before `start`. Of several that fail, the first gives the reason for a pause."""
+        self._checks |= {check.name: check for check in checks}
 
     def start(self, stopping: threading.Event) -> None:
         for check in self._checks.values():
@@ -53,7 +57,7 @@ class Health:
 
     @property
     def findings(self) -> list[Finding]:
-        return [found for check in self._checks.values() if (found := check.standing_finding)]
+        return [found for check in self._checks.values() if (found := check.current_finding)]
 
     @property
     def examined(self) -> bool:
@@ -64,7 +68,7 @@ class Health:
         return {
             model: found.detail
             for check in reversed(self._checks.values())
-            if (found := check.standing_finding) and not found.ok
+            if (found := check.current_finding) and not found.ok
             for model in ([None] if check.models is None else list[int | None](check.models))
         }
 
@@ -72,10 +76,10 @@ class Health:
         finding = self._checks[name].finding
         return finding is not None and not finding.ok
 
-    def look_soon(self, name: str) -> None:
+    def run_soon(self, name: str) -> None:
         self._checks[name].wanted.set()
 
-    def look(self, name: str) -> bool:
+    def run(self, name: str) -> bool:
         """Runs the check now, and returns whether it passes."""
         check = self._checks[name]
         if (since := check.undecided_since) is None:
@@ -83,7 +87,7 @@ class Health:
         # One that cannot run must neither keep its last pass, nor keep clusters paused with no word.
         is_overdue = time.monotonic() - since >= FIRST_FINDING_SECONDS
         try:
-            finding = examine(name, check.look, () if is_overdue else check.unrelated)
+            finding = examine(name, check.run, () if is_overdue else check.unrelated)
         except check.unrelated:
             check.wanted.set()
             return True
@@ -91,7 +95,7 @@ class Health:
         if not finding.ok:
             check.wanted.set()
         if before is None or before.ok != finding.ok:
-            self._changed()
+            self._wake()
             if not finding.ok:
                 log.warning("%s", finding.detail, extra={"check": name})
             elif before:
@@ -101,7 +105,7 @@ class Health:
     def _repeat(self, check: Check, stopping: threading.Event) -> None:
         while not stopping.is_set():
             check.wanted.clear()
-            if self.look(check.name):
+            if self.run(check.name):
                 time.sleep(min(_SHORTEST_GAP, check.every))
                 check.wanted.wait(max(check.every - _SHORTEST_GAP, 0))
             else:

@@ -5,21 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard_protocol.chain.contract.tokens import currency_of
-from gpuyard_protocol.chain.rpc.node import Node
-from gpuyard_protocol.chain.tx.sender import Sender
-from gpuyard_protocol.errors import Error, InsufficientFundsError
+from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.units import format_duration, format_size
 from gpuyard_provider.host.disks import free_space
-from gpuyard_provider.host.machine import Machine
 from gpuyard_provider.model.fleet import Host
+from gpuyard_provider.model.machine import Machine
 
 log = logging.getLogger(__name__)
 
-GWEI = 10**9
 MAX_SKEW = 120
-# Enough to end a cluster's task with a retry, or to pause all clusters.
-_RESERVE_GAS = 500_000
 _DEVELOPMENT_CHAINS = (1337, 31337)
 
 
@@ -50,10 +44,10 @@ def check_devices(machine: Machine) -> str:
         for path in (*device.grant.nodes, *device.grant.mounts):
             if not Path(path).exists():
                 raise Error(f"{path} does not exist. Load its driver, or mend machine.accelerators.")
-    one = machine.per_device
+    share = machine.per_device
     return (
-        f"{len(machine.devices)}, each with {one.cpus:.3g} CPUs, {format_size(one.memory)} of memory "
-        f"and {format_size(one.disk)} of disk"
+        f"{len(machine.devices)}, each with {share.cpus:.3g} CPUs, {format_size(share.memory)} of memory "
+        f"and {format_size(share.disk)} of disk"
     )
 
 
@@ -72,23 +66,6 @@ def check_disk(folders: list[Path | None], least: int) -> str:
             "Free some, or lower machine.min_free_disk."
         )
     return f"{format_size(free)} free"
-
-
-def check_gas(node: Node, sender: Sender, max_gwei: float, clusters: float, besides: int) -> str:
-    """The wallet must hold a reserve for that many clusters, and `besides`."""
-    balance, price = node.balance(sender.address), sender.gas_price()
-    if price > max_gwei * GWEI:
-        raise Error(f"Gas may cost more than {max_gwei:g} gwei now. Wait, or raise max_gas_gwei.")
-    coin, reserve = currency_of(node, None), int(price * _RESERVE_GAS * (clusters + 1))
-    if balance < reserve + besides:
-        # Two digits, rounded up. Several reserves, or the wallet would be short again after a few jobs.
-        wanted = 5 * reserve + besides - balance
-        step = 10 ** max(len(str(wanted)) - 2, 0)
-        raise InsufficientFundsError(
-            f"The wallet is short of gas{' and stake' if besides else ''}. "
-            f"Send {coin.format(-(-wanted // step) * step)} to {sender.address} on chain {node.chain_id}."
-        )
-    return f"{coin.format(balance, 3)} in the wallet"
 
 
 def check_clock(chain_id: int, skew: float | None) -> str:

@@ -1,7 +1,7 @@
 """Trying GPUs from inside a container, as a job would. NVML can look well while CUDA cannot start.
 
 A host can also take the devices away from running containers and still give them to new ones, as some
-do when systemd reloads. So one container for each card stays up as a witness:
+do when systemd reloads. So one container for each card stays up as a canary:
 what it has lost, the jobs have lost.
 """
 
@@ -12,7 +12,7 @@ import time
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.gpus import gpu_name
 from gpuyard_protocol.model.images import parse_image
-from gpuyard_provider.host.machine import Device, Machine
+from gpuyard_provider.model.machine import Device, Machine
 from gpuyard_provider.model.run import Phase, RunError
 from gpuyard_provider.model.runtime import Limits, Runtime, Step
 from gpuyard_provider.runtime.pull import pull_image
@@ -39,7 +39,7 @@ _NVIDIA_REMEDY = (
 )
 
 
-class Witness:
+class GpuProbe:
     """For one card. `lost_at` is when a running container was last found to have lost it."""
 
     def __init__(self, runtime: Runtime, device: Device, name: str, image: str) -> None:
@@ -53,9 +53,9 @@ class Witness:
         self._image = parse_image((kind and kind.check_image) or image).in_full()
         self._remedy = "Check its driver, and its entry in machine.accelerators." if kind else _NVIDIA_REMEDY
         if kind is None:
-            self._probe = ["python3", "-c", _START_CUDA]
+            self._command = ["python3", "-c", _START_CUDA]
         else:
-            self._probe = [
+            self._command = [
                 "sh",
                 "-ec",
                 kind.check_command or 'for node; do : <"$node"; done',
@@ -84,17 +84,17 @@ class Witness:
 
     def examine(self) -> str:
         with self._lock:
-            standing = self._runtime.exists(self.key, Phase.DATA) and not self._runtime.exit(
+            is_up = self._runtime.exists(self.key, Phase.DATA) and not self._runtime.exit(
                 self.key, Phase.DATA
             )
             # Twice, as this ends jobs.
-            if standing and self._ask(self.key) and self._ask(self.key):
-                self.lost_at, standing = time.time(), False
+            if is_up and self._ask(self.key) and self._ask(self.key):
+                self.lost_at, is_up = time.time(), False
                 self._runtime.remove(self.key)
-            if not standing or time.monotonic() > self._trusted_until:
+            if not is_up or time.monotonic() > self._trusted_until:
                 self.doubt()
                 self._found, self._trusted_until = self.try_fresh(), time.monotonic() + _TRUSTED_SECONDS
-            if not standing:
+            if not is_up:
                 self._start(self.key)
             return self._found
 
@@ -116,7 +116,7 @@ class Witness:
 
     def _ask(self, key: str) -> str | None:
         """What is wrong, if anything."""
-        asking = in_background(lambda: self._runtime.execute(key, Phase.DATA, self._probe), "gpu check")
+        asking = in_background(lambda: self._runtime.execute(key, Phase.DATA, self._command), "gpu check")
         if not finishes_within(asking, _PROBE_SECONDS):
             raise self._failure("the driver hangs")
         code, output = asking.result()
@@ -126,7 +126,7 @@ class Witness:
         return Error(f"A container cannot use {self.device.id}: {problem.rstrip('.')}. {self._remedy}")
 
 
-def witnesses(runtime: Runtime, machine: Machine, image: str) -> list[Witness]:
-    """None in a fleet, where a pod that holds a card keeps every job off it."""
-    cards = [device for device in machine.devices if not (device.is_cpu or device.share)]
-    return [Witness(runtime, card, f"gpu-{number}", image) for number, card in enumerate(cards)]
+def gpu_probes(runtime: Runtime, machine: Machine, image: str) -> list[GpuProbe]:
+    """For a single host only. In a fleet, a pod that holds a card keeps every job off it."""
+    cards = [device for device in machine.devices if not device.is_cpu]
+    return [GpuProbe(runtime, card, f"gpu-{number}", image) for number, card in enumerate(cards)]

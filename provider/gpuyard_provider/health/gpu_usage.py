@@ -1,24 +1,24 @@
+"""Measures how busy each run keeps its NVIDIA GPUs while it trains."""
+
 from statistics import fmean
 
-from gpuyard_provider.host.machine import Machine
 from gpuyard_provider.host.nvidia import gpu_use
+from gpuyard_provider.model.machine import Machine
 from gpuyard_provider.model.run import Phase
-from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.storage.journal.runs import RunStore
 
 SAMPLE_SECONDS = 5
 
 
-class GpuMeter:
-    """How busy each run keeps its NVIDIA GPUs while it trains."""
-
-    def __init__(self, machine: Machine, journal: Journal) -> None:
+class GpuUsage:
+    def __init__(self, machine: Machine, runs: RunStore) -> None:
         self._machine = machine
-        self._journal = journal
+        self._runs = runs
         self._sums: dict[str, tuple[float, int]] = {}
 
     def sample(self) -> None:
         sums = {}
-        for run in self._journal.open_runs():
+        for run in self._runs.open():
             total, samples = self._sums.get(run.key, (0, 0))
             uuids = self._machine.grant(run.devices).nvidia if run.phase is Phase.TRAIN else ()
             if uuids and (uses := gpu_use(uuids)):

@@ -12,9 +12,9 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from gpuyard_protocol.errors import Error
+from gpuyard_protocol.errors import ChainError, Error, InsufficientFundsError, NotFoundError
 from gpuyard_protocol.local.files import write_private
-from gpuyard_protocol.model.types import ClusterMode, Profile
+from gpuyard_protocol.model.types import Block, ClusterMode, Profile
 from gpuyard_protocol.model.validation import Document
 from gpuyard_protocol.wire.sealing import encryption_key
 from gpuyard_provider.context import Provider
@@ -40,6 +40,35 @@ class _Record(Document):
     place: str
     boot: str
     certificates: list[str]
+
+
+class KeyGuard:
+    """Keeps a running daemon's profile published, and tells it when another has taken its key over."""
+
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._superseded: KeyInUseError | None = None
+        self._confirmed_at: Block | None = None
+
+    def check_profile(self) -> str:
+        try:
+            return publish_profile(self._provider)
+        except KeyInUseError as error:
+            self._superseded = error
+            raise
+        except InsufficientFundsError as error:
+            raise Error(f"The gateway's address and keys are not published yet. {error}") from None
+
+    def raise_if_superseded(self) -> None:
+        if self._superseded:
+            raise self._superseded
+
+    def confirm(self, head: Block) -> None:
+        """Asks the chain, once for each block. The self-check would see a take-over too late."""
+        if self._confirmed_at != head:
+            with suppress(ChainError, NotFoundError):  # Work in hand does not wait for the node.
+                require_key(self._provider)
+                self._confirmed_at = head
 
 
 def lock_host(provider: Provider) -> socket.socket:
@@ -79,7 +108,10 @@ def claim_key(provider: Provider, *, take_over: bool = False) -> None:
         if theirs not in known:
             raise KeyInUseError(provider, "it has published another certificate")
         if is_new_here:
-            if any(one.mode is ClusterMode.OPEN or one.task is not None for one in provider.clusters()):
+            if any(
+                cluster.mode is ClusterMode.OPEN or cluster.task is not None
+                for cluster in provider.clusters()
+            ):
                 raise KeyInUseError(provider, "its clusters are open or busy")
             require_silent_gateway(provider)
     # With no gateway to ask, a reboot looks the same as a cloned disk. No client holds that certificate.

@@ -1,1 +1,1 @@
-"""The machine: what it has, whether it is well, and whether its owner needs it."""
+"""Probes of the machine: its devices, its disks, its networks and its load."""

@@ -1,3 +1,5 @@
+"""Measures the free space of a disk, and the size of a folder."""
+
 import os
 import shutil
 from pathlib import Path

@@ -1,10 +1,8 @@
-"""What this machine has for rent."""
+"""Finds what this machine has for rent."""
 
 import os
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -13,55 +11,14 @@ from gpuyard_protocol.errors import Error, InputError
 from gpuyard_protocol.model.gpus import CPU, gpu_id, gpu_names
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.units import parse_size
-from gpuyard_provider.config import AcceleratorConfig, MachineConfig
+from gpuyard_provider.config import MachineConfig
 from gpuyard_provider.host.disks import free_space
 from gpuyard_provider.host.nvidia import find_nvidia_gpus
-from gpuyard_provider.model.fleet import host_of
+from gpuyard_provider.model.machine import PROCESSES_PER_DEVICE, SHARE_OF_MEMORY, Device, Machine
 from gpuyard_provider.model.runtime import EngineError, Grant, Limits, Runtime
 
 # One for what jobs write, two for packing it, and one for images and kept results.
 DISK_PARTS = 4
-SHARE_OF_MEMORY = 0.75
-PROCESSES_PER_DEVICE = 4096
-
-
-@dataclass(frozen=True)
-class Device:
-    """A GPU, known by its UUID, another card, known by its first device, or a CPU slot."""
-
-    id: str
-    gpu_id: int
-    grant: Grant = field(default_factory=Grant)
-    accelerator: AcceleratorConfig | None = None
-    share: Limits | None = None  # In a fleet, whose hosts differ. Its id is then HOST/NUMBER.
-
-    @property
-    def is_cpu(self) -> bool:
-        return self.gpu_id == gpu_id(CPU)
-
-
-@dataclass(frozen=True)
-class Machine:
-    """`missing` says what the config offers and the machine lacks. The rest can still be rented."""
-
-    devices: tuple[Device, ...]
-    per_device: Limits
-    missing: str | None = None
-
-    def among(self, ids: Collection[str]) -> list[Device]:
-        return [device for device in self.devices if device.id in ids]
-
-    def grant(self, ids: Collection[str]) -> Grant:
-        return sum((device.grant for device in self.among(ids)), Grant())
-
-    def limits(self, count: int) -> Limits:
-        return self.per_device * count
-
-    @property
-    def host_disk(self) -> int:
-        """What all jobs on one host may use."""
-        hosts = Counter(host_of(device.id) if device.share else "" for device in self.devices)
-        return self.per_device.disk * max(hosts.values(), default=0)
 
 
 def free_for_jobs(runtime: Runtime, state: Path) -> int:

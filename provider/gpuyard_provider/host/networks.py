@@ -22,10 +22,10 @@ def closed_networks() -> list[Network]:
     """The private and special ranges, and this host's own subnets: a campus LAN has public addresses."""
     networks = [ip_network(text) for text in _NOT_THE_INTERNET]
     for addresses in psutil.net_if_addrs().values():
-        for one in addresses:
-            if one.family in (socket.AF_INET, socket.AF_INET6) and one.netmask:
-                prefix = int(ip_address(one.netmask)).bit_count()
-                networks.append(ip_network((one.address.partition("%")[0], prefix), strict=False))
+        for address in addresses:
+            if address.family in (socket.AF_INET, socket.AF_INET6) and address.netmask:
+                prefix = int(ip_address(address.netmask)).bit_count()
+                networks.append(ip_network((address.address.partition("%")[0], prefix), strict=False))
     return networks
 
 
@@ -39,8 +39,10 @@ def addresses_of(host: str | None) -> list[str]:
 
 def any_is_closed(addresses: Iterable[str], allowed: Iterable[str]) -> bool:
     opened = [ip_network(text) for text in allowed]
-    unopened = [one for one in map(ip_address, addresses) if not any(one in network for network in opened)]
-    return bool(unopened) and any(one in network for network in closed_networks() for one in unopened)
+    unopened = [
+        address for address in map(ip_address, addresses) if not any(address in network for network in opened)
+    ]
+    return bool(unopened) and any(address in network for network in closed_networks() for address in unopened)
 
 
 def leads_inside(host_and_port: str, allowed: Iterable[str]) -> bool:

@@ -1,6 +1,5 @@
 """Turns the plan's chain actions into transactions, one round at a time, without blocking the daemon."""
 
-import logging
 import time
 from collections.abc import Iterator, Sequence
 
@@ -9,9 +8,8 @@ from gpuyard_protocol.chain.tx.sender import Pending, Sender
 from gpuyard_protocol.errors import Error, NotFoundError, RevertError
 from gpuyard_protocol.model.types import Block, ClusterMode, Update
 from gpuyard_provider.plan.actions import ChainAction, Claim, Expire, SetMode
-from gpuyard_provider.util.log_throttle import Notices
-
-log = logging.getLogger(__name__)
+from gpuyard_provider.storage.decisions import DecisionLog
+from gpuyard_provider.util.log_throttle import LogThrottle
 
 _BATCH = 20
 _RETRY_SECONDS = 2
@@ -20,13 +18,14 @@ _GATHER_SECONDS = 0.02
 
 
 class Dispatcher:
-    def __init__(self, sender: Sender, calls: Calls, notices: Notices) -> None:
+    def __init__(self, sender: Sender, calls: Calls, warnings: LogThrottle, decisions: DecisionLog) -> None:
         self.sent = 0
         self.refused = 0
         self.fees = 0
         self._sender = sender
         self._calls = calls
-        self._notices = notices
+        self._warnings = warnings
+        self._decisions = decisions
         self._pending: list[Pending] = []
         self._mined_in = 0
         self._sent_at = 0.0
@@ -44,7 +43,7 @@ class Dispatcher:
             try:
                 receipt = self._sender.poll(pending)
             except (RevertError, NotFoundError) as error:
-                self._notices.warn(f"A transaction failed: {error}")
+                self._warnings.warn(f"A transaction failed: {error}")
             else:
                 if receipt is None:
                     continue
@@ -70,11 +69,11 @@ class Dispatcher:
                 self._pending.append(self._sender.send(call))
             except Error as error:
                 self.refused, self._refused_at[call] = self.refused + 1, now
-                self._notices.warn(str(error))
+                self._warnings.warn(str(error))
             else:
                 self.sent, self._sent_at = self.sent + 1, now
                 for action in covered:
-                    _announce(action)
+                    self._announce(action)
 
     def _transactions(self, actions: Sequence[ChainAction]) -> Iterator[tuple[Call, Sequence[ChainAction]]]:
         """Pauses go first, or the end of a task would hand its cluster the next one."""
@@ -97,14 +96,13 @@ class Dispatcher:
             call = self._calls.batch([self._calls.set_mode(action.cluster, action.mode) for action in batch])
             yield call, batch
 
-
-def _announce(action: ChainAction) -> None:
-    match action:
-        case SetMode(cluster, ClusterMode.OPEN):
-            log.info("Opening cluster %d.", cluster, extra={"cluster": cluster})
-        case SetMode(cluster, _, why):
-            log.info("Pausing cluster %d: %s.", cluster, why.rstrip("."), extra={"cluster": cluster})
-        case Claim(task, cluster):
-            log.info("Claiming task %d.", task, extra={"task": task, "cluster": cluster})
-        case Expire(task):
-            log.info("Expiring another provider's task %d.", task, extra={"task": task})
+    def _announce(self, action: ChainAction) -> None:
+        match action:
+            case SetMode(cluster, ClusterMode.OPEN):
+                self._decisions.record(f"Opening cluster {cluster}.", cluster=cluster)
+            case SetMode(cluster, _, why):
+                self._decisions.record(f"Pausing cluster {cluster}: {why.rstrip('.')}.", cluster=cluster)
+            case Claim(task, cluster):
+                self._decisions.record(f"Claiming task {task}.", task=task, cluster=cluster)
+            case Expire(task):
+                self._decisions.record(f"Expiring another provider's task {task}.", task=task)

@@ -19,7 +19,7 @@ class ExpiryFinder:
         self._provider = provider
         self._loaded: set[GpuClass] = set()
         self._classes: dict[int, GpuClass] = {}
-        self._look_at: dict[int, int] = {}
+        self._check_at: dict[int, int] = {}
 
     def note(self, event: events.Event) -> None:
         match event:
@@ -27,14 +27,14 @@ class ExpiryFinder:
                 if event.gpu_class in self._loaded:
                     self._classes[event.cluster] = event.gpu_class
             case events.TaskAssigned() if event.cluster in self._classes:
-                self._look_at[event.task] = event.time + self._reader.rules.start_window
+                self._check_at[event.task] = event.time + self._reader.rules.start_window
             case events.TaskEnded():
-                self._look_at.pop(event.task, None)
+                self._check_at.pop(event.task, None)
 
     def forget(self) -> None:
         self._loaded.clear()
         self._classes.clear()
-        self._look_at.clear()
+        self._check_at.clear()
 
     def find(self, opened: Sequence[Cluster], block: int, now: int) -> dict[int, list[int]]:
         """For each cluster, the tasks to expire for it. In a busy market, no cluster is ever idle."""
@@ -42,17 +42,17 @@ class ExpiryFinder:
             return {}
         for gpu_class in {cluster.gpu_class for cluster in opened} - self._loaded:
             self._load(gpu_class, block)
-        due = [task for task, moment in self._look_at.items() if now > moment + self._hold(task)]
+        due = [task for task, moment in self._check_at.items() if now > moment + self._hold(task)]
         found: dict[int, list[int]] = {}
         for task in self._reader.tasks(due[:_PAGE], block):
             if not task.is_overdue(now) and not task.ended:
-                self._look_at[task.index] = task.deadline
+                self._check_at[task.index] = task.deadline
                 continue
             takers = self._could_retry(task, opened)
             for cluster in takers:
                 found.setdefault(cluster.index, []).append(task.index)
             if not takers:
-                del self._look_at[task.index]
+                del self._check_at[task.index]
         return found
 
     def _load(self, gpu_class: GpuClass, block: int) -> None:
@@ -60,7 +60,7 @@ class ExpiryFinder:
             if cluster.provider != self._provider:
                 self._classes[cluster.index] = gpu_class
                 if cluster.task is not None:
-                    self._look_at.setdefault(cluster.task, 0)
+                    self._check_at.setdefault(cluster.task, 0)
         self._loaded.add(gpu_class)
 
     def _could_retry(self, task: Task, opened: Sequence[Cluster]) -> list[Cluster]:

@@ -18,12 +18,13 @@ class Pushes:
 
     def __init__(self) -> None:
         self.newest: Block | None = None
-        self.on_push: Callable[[], None] = lambda: None
+        self.on_push: Callable[[], None] | None = None
 
     def __call__(self, header: dict[str, Any] | None) -> None:
         with suppress(RpcUnavailableError):
             self.newest = None if header is None else to_block(header)
-        self.on_push()
+        if self.on_push:
+            self.on_push()
 
 
 class Heads:
@@ -45,7 +46,7 @@ class Heads:
         return 0 if self._hurried else max(due_at - time.monotonic(), 0)
 
     def next_after(self, known: Block, *, idle: bool) -> Block | None:
-        """The newest block, or None if it is not time to look. Raises if the node is behind `known`."""
+        """The newest block, or None if it is not time to poll. Raises if the node is behind `known`."""
         now, pushed = time.monotonic(), self._pushes.newest
         if pushed and pushed is not self._taken and pushed.number > known.number and not self._hurried:
             head = pushed

@@ -11,7 +11,7 @@ _UNKNOWN_SECONDS = 0.5
 _FASTEST = 0.25
 _SLOWEST = 15
 _MAX_CREDIT = 20
-# Each hit looks a little earlier next time, and each miss a step later, so the looks follow the blocks.
+# Each hit polls a little earlier next time, and each miss a step later, so the polls follow the blocks.
 _CREEP, _STEP = 0.02, 0.12
 
 

@@ -15,7 +15,7 @@ from gpuyard_provider.model.run import Run
 _MAX_KEPT = 512
 
 
-class Specs:
+class SpecCache:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._by_job: OrderedDict[int, bytes] = OrderedDict()
@@ -31,6 +31,8 @@ class Specs:
                 self._by_job.popitem(last=False)
 
     def of(self, run: Run) -> bytes:
+        if run.spec is not None:
+            return run.spec.encode()
         if (spec := self._if_its_own(run, self._by_job.get(run.job))) is not None:
             return spec
         with self._reading:  # One read serves a whole batch.
@@ -56,8 +58,8 @@ class Specs:
     def _read_batch(self, task: Task, job: int) -> list[bytes]:
         """Returns those under the job's number, and keeps those that were submitted after it too."""
         found = self._reader.submissions_with(task)
-        self.note([one for one in found if one.task >= job][:_MAX_KEPT])
-        return [one.spec for one in found if one.task == job]
+        self.note([submission for submission in found if submission.task >= job][:_MAX_KEPT])
+        return [submission.spec for submission in found if submission.task == job]
 
     def _if_its_own(self, run: Run, spec: bytes | None) -> bytes | None:
         """After a reorg, the same number can be another job's."""

@@ -75,7 +75,7 @@ class Watcher:
         if len(blocks) > 1 or (blocks and may_have_logs(head, self._reader.market.scheduler)):
             news, self._trusted_logs = [log.event for log in self._reader.logs(blocks)], True
         listed = any(
-            isinstance(one, events.RegisterCluster) and one.provider == self._provider for one in news
+            isinstance(event, events.RegisterCluster) and event.provider == self._provider for event in news
         )
         if listed or self._is_due_for_reading():
             self._read_all(head)

@@ -9,14 +9,14 @@ from gpuyard_protocol.model.types import Cluster, Task
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.market.claims import ClaimFinder
 from gpuyard_provider.market.expiries import ExpiryFinder
-from gpuyard_provider.plan.admission import is_choosy, refusal
+from gpuyard_provider.plan.admission import has_filters, refusal
 from gpuyard_provider.plan.observation import Leads
 
 # A lagging node can leave out an event, so some time after any news the queues are read afresh.
 _RELOAD_SECONDS = 120
 
 
-class Scout:
+class WorkFinder:
     def __init__(self, reader: Reader, provider: str, jobs: JobsConfig) -> None:
         self._reader = reader
         self._jobs = jobs
@@ -57,4 +57,4 @@ class Scout:
         def wanted(task: Task) -> bool:
             return not refusal(task, jobs) and (only_if is None or only_if(task))
 
-        return ClaimFinder(self._reader, wanted if only_if or is_choosy(jobs) else None)
+        return ClaimFinder(self._reader, wanted if only_if or has_filters(jobs) else None)

@@ -8,7 +8,7 @@ from typing import Literal
 from gpuyard_protocol.model.types import Cluster
 from gpuyard_provider.config import FleetConfig
 from gpuyard_provider.model.load import Load
-from gpuyard_provider.model.run import Needs, Run
+from gpuyard_provider.model.run import Requirements, Run
 from gpuyard_provider.model.runtime import Limits
 
 
@@ -48,15 +48,20 @@ class Fleet:
     now: float
     policy: FleetConfig = field(default_factory=FleetConfig)
     pins: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # By cluster.
-    accepted: frozenset[tuple[str, int]] = frozenset()  # A run's key, and the forming that it may leave.
+    accepted: frozenset[tuple[str, int]] = frozenset()  # A run's key, and the generation that it may leave.
     shared_models: frozenset[int] = frozenset()  # Those whose GPUs are on offer in several shapes.
     hands_back: bool = False  # Whether a run that cannot move off a busy host goes back to the market.
 
     @cached_property
     def free(self) -> dict[str, list[str]]:
         """A pod has its GPUs until it is removed, so a run holds them until it has ended."""
-        booked = {one for run in self.runs if not run.ending for one in (*run.devices, *run.destination)}
-        return {name: [one for one in host.devices if one not in booked] for name, host in self.hosts.items()}
+        booked = {
+            device for run in self.runs if not run.ending for device in (*run.devices, *run.destination)
+        }
+        return {
+            name: [device for device in host.devices if device not in booked]
+            for name, host in self.hosts.items()
+        }
 
     @cached_property
     def widest(self) -> dict[int, int]:
@@ -74,10 +79,10 @@ class Fleet:
         """A cluster is split only if no host is as large, and then evenly."""
         return next(part for part in range(min(size, self.widest.get(model, 1)), 0, -1) if size % part == 0)
 
-    def per_host_of(self, run: Run, needs: Needs) -> int:
+    def per_host_of(self, run: Run, requirements: Requirements) -> int:
         """A run that has hosts keeps its split."""
         own = hosts_of(run.devices)
-        return needs.size // len(own) if own else self.per_host(needs.model, needs.size)
+        return requirements.size // len(own) if own else self.per_host(requirements.model, requirements.size)
 
 
 def host_of(device: str) -> str:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.spec import Input
 from gpuyard_protocol.model.types import Ending, Reason, Task
+from gpuyard_provider.model.run_state import State
 
 
 class Phase(StrEnum):
@@ -21,7 +22,7 @@ def run_key(task: Task) -> str:
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     """What a run asks of a fleet. `memory` and `disk` are for each host, and known once its spec is read."""
 
     model: int
@@ -30,6 +31,21 @@ class Needs:
     memory: int = 0
     disk: int = 0
     architectures: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class FleetState:
+    """In a fleet, a run gets its devices late, and may change them."""
+
+    requirements: Requirements
+    destination: tuple[str, ...] = ()  # The devices that it is on its way to.
+    waiting_since: float | None = None  # Since when it has stood still for want of a host.
+    why: str = ""  # Why it moves, or last did.
+    origin: tuple[str, ...] = ()  # The hosts that it has lost, or had to give up with those.
+    loss: Cause | None = None  # The cause of that.
+    losses: int = 0
+    generation: int = 0  # How many times it has been given hosts. The status calls this its `epoch`.
+    settled_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -48,7 +64,7 @@ class Run:
     block: int = 0  # Where we first saw it. A node that is behind that block cannot say that it is gone.
     phase: Phase = Phase.PULL
     launched: bool = False  # The phase's container may have started, so it must never be made again.
-    epoch: str = ""  # The engine's, when it did.
+    boot_id: str = ""  # The engine's, when it did.
     signalled: bool = False  # We told that container to stop, so its exit code says nothing.
     log_offset: int = 0  # Where that container's output starts in the run's log.
     spec: str | None = None  # As the chain has it.
@@ -61,20 +77,43 @@ class Run:
     verdict: Ending | None = None  # How the run will end, once its container has stopped and is packed.
     ending: Ending | None = None
     ended_at: float = 0
-    # The rest is only for a fleet, where a run gets its devices late, and may change them.
-    needs: Needs | None = None
-    destination: tuple[str, ...] = ()  # The devices that it is on its way to.
-    waiting_since: float | None = None  # Since when it has stood still for want of a host.
-    why: str = ""  # Why it moves, or last did.
-    origin: tuple[str, ...] = ()  # The hosts that it has lost, or had to give up with those.
-    loss: Cause | None = None  # The cause of that.
-    losses: int = 0
-    forming: int = 0  # How many times it has been given hosts.
-    settled_at: float = 0
+    fleet: FleetState | None = None
+
+    @property
+    def state(self) -> State:
+        if self.ending:
+            return State.ENDED
+        if self.phase is Phase.PACK:
+            return State.PACKING
+        if self.verdict:
+            return State.STOPPING
+        if self.phase is Phase.PULL:
+            return State.PREPARING
+        if not self.launched:
+            return State.STARTING
+        return State.LEAVING if self.signalled else State.RUNNING
 
     @property
     def size(self) -> int:
-        return self.needs.size if self.needs else len(self.devices)
+        return self.fleet.requirements.size if self.fleet else len(self.devices)
+
+    @property
+    def destination(self) -> tuple[str, ...]:
+        return self.fleet.destination if self.fleet else ()
+
+    @property
+    def generation(self) -> int:
+        return self.fleet.generation if self.fleet else 0
+
+    @property
+    def loss(self) -> Cause | None:
+        return self.fleet.loss if self.fleet else None
+
+    def require_fleet(self) -> FleetState:
+        """For code that only a fleet's runs reach."""
+        if self.fleet is None:
+            raise ValueError(f"Run {self.key} is not in a fleet.")
+        return self.fleet
 
     @property
     def holds_devices(self) -> bool:
@@ -83,7 +122,9 @@ class Run:
     def is_earlier_attempt_of(self, other: "Run") -> bool:
         """After a reorg, a job's number alone can be another job's."""
         same = ("job", "client", "data_image", "train_image", "spec")
-        return self.attempt < other.attempt and all(getattr(self, one) == getattr(other, one) for one in same)
+        return self.attempt < other.attempt and all(
+            getattr(self, name) == getattr(other, name) for name in same
+        )
 
     @classmethod
     def of(cls, task: Task, cluster: int, devices: tuple[str, ...], now: float, block: int = 0) -> "Run":

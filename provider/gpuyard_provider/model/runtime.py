@@ -44,7 +44,7 @@ class Engine:
     version: str
     folder: Path | None  # Where it keeps images and volumes, if that is one place.
     keeps_containers: bool  # Whether they go on while it restarts.
-    epoch: str = ""  # Changes when the host or the engine restarts in a way that stops all containers.
+    boot_id: str = ""  # Changes when the host or the engine restarts in a way that stops all containers.
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,10 @@ class Limits:
         return Limits(self.cpus * count, self.memory * count, self.disk * count, self.processes * count)
 
 
+def _never() -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Step:
     """One container of a run. `fills` has the archive with which each folder starts."""
@@ -92,7 +96,7 @@ class Step:
     # A fleet runs one on each of `hosts`, with the grant and limits, and each host pulls for itself.
     hosts: tuple[str, ...] = ()
     login: Login | None = field(default=None, repr=False)
-    is_abandoned: Callable[[], bool] = bool
+    is_abandoned: Callable[[], bool] = _never
     shell: str | None = None
 
     @property
@@ -146,6 +150,11 @@ class Images(Protocol):
 
 class Runtime(Protocol):
     """A method raises RunError when it knows whose fault a failure is, and EngineError otherwise."""
+
+    # Whether containers outlive the API that we speak to, as pods outlive their API server. A start is then
+    # safe to repeat, and an exit that nobody saw is the container's own.
+    containers_outlive_api: bool
+    poll_seconds: float  # How often it may be asked whether a container has exited.
 
     @property
     def images(self) -> Images: ...
@@ -205,3 +214,13 @@ class Runtime(Protocol):
 
     def release(self) -> None:
         """Takes back what `guard_network` set up, unless a container still needs it."""
+
+
+class FleetRuntime(Runtime, Protocol):
+    """One that runs a step on the hosts that the step names."""
+
+    def vacate(self, run: str) -> None:
+        """Frees the run's hosts, and keeps its /data for the next."""
+
+    def address(self, run: str, phase: Phase) -> str:
+        """That of the container on the step's first host."""

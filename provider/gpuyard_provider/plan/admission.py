@@ -9,7 +9,7 @@ from gpuyard_protocol.model.types import Task
 from gpuyard_provider.config import JobsConfig
 
 
-def is_choosy(jobs: JobsConfig) -> bool:
+def has_filters(jobs: JobsConfig) -> bool:
     return any((jobs.allow_clients, jobs.deny_clients, jobs.allow_images, jobs.deny_images))
 
 

@@ -15,7 +15,7 @@ UNREACHABLE = "the gateway cannot be reached, so it claims only tasks with a buc
 
 
 @dataclass(frozen=True)
-class Standing:
+class Availability:
     """`held` says why the cluster takes no task. `claims` says why it takes tasks only by claiming."""
 
     cluster: Cluster
@@ -29,12 +29,12 @@ class Standing:
 
 def shared_models(clusters: Iterable[Cluster], shapes: Collection[int]) -> frozenset[int]:
     """Those whose GPUs are on offer in several shapes."""
-    sizes = {(one.gpu_class.gpu_id, one.gpu_class.size) for one in clusters}
+    sizes = {(cluster.gpu_class.gpu_id, cluster.gpu_class.size) for cluster in clusters}
     shaped = Counter(model for model, size in sizes if size in shapes)
     return frozenset(model for model, count in shaped.items() if count > 1)
 
 
-def standings(seen: Observation) -> Iterator[Standing]:
+def availabilities(seen: Observation) -> Iterator[Availability]:
     """Older clusters have the first call on the machine's GPUs, and on its balance."""
     present = Counter(device.gpu_id for device in seen.devices)
     shared = shared_models(seen.holdings.clusters, seen.shapes)
@@ -56,7 +56,7 @@ def standings(seen: Observation) -> Iterator[Standing]:
                 held = "a penalty has left it short of stake. `gpuyard provider register` makes that good"
             else:
                 balance -= lacking
-        yield Standing(cluster, held, needs_bucket or (SHARES_GPUS if shares else None))
+        yield Availability(cluster, held, needs_bucket or (SHARES_GPUS if shares else None))
 
 
 def _hold(cluster: Cluster, seen: Observation) -> str | None:
@@ -68,22 +68,24 @@ def _hold(cluster: Cluster, seen: Observation) -> str | None:
 
 
 def set_modes(seen: Observation) -> Iterator[SetMode | StayPaused]:
-    for standing in standings(seen):
-        index, why = standing.cluster.index, standing.why_paused
-        if standing.cluster.mode is ClusterMode.OPEN:
+    for availability in availabilities(seen):
+        index, why = availability.cluster.index, availability.why_paused
+        if availability.cluster.mode is ClusterMode.OPEN:
             if why:
                 yield SetMode(index, ClusterMode.PAUSED, why)
-        elif standing.held and not seen.stopping:
-            yield StayPaused(index, standing.held)
+        elif availability.held and not seen.stopping:
+            yield StayPaused(index, availability.held)
         elif not why and seen.examined:
             yield SetMode(index, ClusterMode.OPEN)
 
 
 def seeking_work(seen: Observation) -> list[Cluster]:
     return [
-        one.cluster
-        for one in standings(seen)
-        if seen.examined and not one.held and bool(one.claims) == (one.cluster.mode is ClusterMode.PAUSED)
+        availability.cluster
+        for availability in availabilities(seen)
+        if seen.examined
+        and not availability.held
+        and bool(availability.claims) == (availability.cluster.mode is ClusterMode.PAUSED)
     ]
 
 

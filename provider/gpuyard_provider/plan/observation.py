@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gpuyard_protocol.model.types import Cluster, Ending, Rules, Task
 from gpuyard_provider.config import JobsConfig
-from gpuyard_provider.host.machine import Device
+from gpuyard_provider.model.machine import Device
 from gpuyard_provider.model.run import Run, run_key
 
 

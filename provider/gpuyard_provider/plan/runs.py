@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.types import Cluster, Ending, Reason, Status, Task
-from gpuyard_provider.model.run import Needs, Run, run_key
+from gpuyard_provider.model.run import FleetState, Requirements, Run, run_key
 from gpuyard_provider.plan.actions import Action, Begin, Close, Remove, Resume, Stop
 from gpuyard_provider.plan.admission import refusal
 from gpuyard_provider.plan.observation import Observation
@@ -65,7 +65,8 @@ def begin_runs(seen: Observation) -> Iterator[Begin]:
             yield Begin(replace(run, verdict=verdict))
             continue
         if seen.no_room is not None:  # A fleet chooses hosts once the spec and the images are known.
-            yield Begin(replace(run, needs=Needs(cluster.gpu_class.gpu_id, size, task.terms.resumable)))
+            requirements = Requirements(cluster.gpu_class.gpu_id, size, task.terms.resumable)
+            yield Begin(replace(run, fleet=FleetState(requirements)))
             continue
         model = [device.id for device in seen.devices if device.gpu_id == cluster.gpu_class.gpu_id]
         free = [device for device in model if device not in taken]

@@ -1,28 +1,32 @@
-"""Where a provider's jobs run: on this host's engine, or on Kubernetes."""
+"""Chooses where a provider's jobs run: on this host's engine, or on Kubernetes.
+
+Each runtime is imported only when it is chosen, as both are slow to import.
+"""
 
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gpuyard_provider.config import ProviderConfig
-from gpuyard_provider.host.machine import Machine, describe_machine, free_for_jobs
+from gpuyard_protocol.model.units import parse_size
+from gpuyard_provider.config import FleetConfig, JobsConfig, MachineConfig, ProviderConfig
+from gpuyard_provider.host.machine import describe_machine, free_for_jobs
+from gpuyard_provider.model.machine import Machine
 from gpuyard_provider.model.runtime import Runtime
-from gpuyard_provider.runtime.kubernetes.api import Api
-from gpuyard_provider.runtime.kubernetes.nodes import Nodes
-from gpuyard_provider.runtime.kubernetes.runtime import KubeRuntime
-from gpuyard_provider.runtime.opening import open_runtime
+
+if TYPE_CHECKING:
+    from gpuyard_provider.runtime.kubernetes.runtime import KubeRuntime
 
 
-class Premises:
+class Backend:
     """A daemon clears away what has its `owner`, so a command's checks have their own."""
 
     def __init__(self, config: ProviderConfig, state: Path, owner: str = "checks") -> None:
         self._config = config
         self._state = state
         self.kubernetes: KubeRuntime | None = None
-        if fleet := config.fleet:
-            nodes = Nodes(Api(fleet.kubeconfig), fleet, config.machine)
-            self.kubernetes = KubeRuntime(nodes, fleet, config.jobs, owner, state / "data")
-        self.runtime: Runtime = self.kubernetes or open_runtime(config.jobs, owner)
+        if config.fleet:
+            self.kubernetes = kubernetes_runtime(config.fleet, config.machine, config.jobs, owner, state)
+        self.runtime: Runtime = self.kubernetes or docker_runtime(config.jobs, owner)
 
     @property
     def machine(self) -> Machine:
@@ -33,3 +37,22 @@ class Premises:
     def _own_machine(self) -> Machine:
         config = self._config.machine
         return describe_machine(config, 0 if config.disk else free_for_jobs(self.runtime, self._state))
+
+
+def docker_runtime(jobs: JobsConfig, owner: str = "checks") -> Runtime:
+    from gpuyard_provider.runtime.docker.runtime import DockerRuntime
+    from gpuyard_provider.runtime.docker.sandbox import Sandbox
+
+    dns = [str(server) for server in jobs.dns]
+    sandbox = Sandbox(jobs.network, parse_size(jobs.log_limit), jobs.runtime, jobs.allow_networks, dns)
+    return DockerRuntime(jobs.engine, owner, sandbox)
+
+
+def kubernetes_runtime(
+    fleet: FleetConfig, machine: MachineConfig, jobs: JobsConfig, owner: str, state: Path
+) -> "KubeRuntime":
+    from gpuyard_provider.runtime.kubernetes.api import Api
+    from gpuyard_provider.runtime.kubernetes.nodes import Nodes
+    from gpuyard_provider.runtime.kubernetes.runtime import KubeRuntime
+
+    return KubeRuntime(Nodes(Api(fleet.kubeconfig), fleet, machine), fleet, jobs, owner, state / "data")

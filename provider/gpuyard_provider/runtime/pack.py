@@ -17,7 +17,7 @@ from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire import archive
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import EngineError
-from gpuyard_provider.runtime import pack_selection as choosing
+from gpuyard_provider.runtime import pack_selection
 from gpuyard_provider.runtime.pack_selection import Entry, Selection
 
 # Past its limits a folder is read on for better files, within these. Sparse files can make it endless.
@@ -47,21 +47,21 @@ def pack(
     folder: Iterable[bytes], target: Path, limit: int, spare_disk: Callable[[], int], *, links: bool = True
 ) -> Packed:
     """`folder` is a tar as an engine gives it. Without `links`, copies stand for them, as in version 1."""
-    spool_path, began = target.with_suffix(".given"), time.time()
+    scratch_path, began = target.with_suffix(".given"), time.time()
     try:
-        with spool_path.open("w+b") as spool:
-            reader = _Reader(folder, spool, limit, spare_disk)
+        with scratch_path.open("w+b") as scratch:
+            reader = _Reader(folder, scratch, limit, spare_disk)
             reader.read()
             packed = reader.packed
             entries = _choose(reader.entries, reader.mount, limit, packed, links=links)
             if sum(entry.size for entry in entries if not entry.target) > spare_disk():
                 raise _no_room()
-            _write(entries, spool, target)
+            _write(entries, scratch, target)
     except BaseException:
         target.unlink(missing_ok=True)
         raise
     finally:
-        spool_path.unlink(missing_ok=True)
+        scratch_path.unlink(missing_ok=True)
     packed.has_content = any(entry.kind != "folder" for entry in entries)
     latest = 2 * time.time() - began + 60  # A time in the future is one that the job has set.
     times = (entry.modified_at for entry in entries if entry.kind == "file" and entry.modified_at < latest)
@@ -72,18 +72,18 @@ def pack(
 def _choose(found: dict[str, Entry], mount: str, limit: int, packed: Packed, *, links: bool) -> list[Entry]:
     entries, copies = [entry for entry in found.values() if entry.kind != "link"], list[Entry]()
     names = [] if links else sorted(found)
-    for link in choosing.in_order(entry for entry in found.values() if entry.kind == "link"):
+    for link in pack_selection.in_order(entry for entry in found.values() if entry.kind == "link"):
         if links:
-            portable = choosing.portable_link(link, found, mount)
+            portable = pack_selection.portable_link(link, found, mount)
             entries += [portable] if portable else []
             packed.unusable += [] if portable else [link.name]
         else:
             room = archive.MAX_ENTRIES - len(copies)
-            made = list(islice(choosing.copies_for(link, found, names, mount), room))
+            made = list(islice(pack_selection.copies_for(link, found, names, mount), room))
             copies += made
             packed.unusable += [] if made else [link.name]
     selection = Selection(limit)
-    ranked = choosing.by_value(choosing.with_hard_links(entries) if links else entries, limit)
+    ranked = pack_selection.by_value(pack_selection.with_hard_links(entries) if links else entries, limit)
     for entry in sorted(ranked, key=lambda entry: entry.is_hard_link):  # Each needs its file.
         selection.offer(entry)
     packed.too_large += selection.too_large
@@ -91,10 +91,10 @@ def _choose(found: dict[str, Entry], mount: str, limit: int, packed: Packed, *, 
     for entry in copies:  # One that does not fit loses nothing but a name.
         selection.offer(entry)
         packed.unusable += [] if entry.name in selection.entries else [entry.name]
-    return choosing.in_order(selection.entries.values())
+    return pack_selection.in_order(selection.entries.values())
 
 
-def _write(entries: list[Entry], spool: IO[bytes], target: Path) -> None:
+def _write(entries: list[Entry], scratch: IO[bytes], target: Path) -> None:
     with closing(archive.Writer(target)) as writer:
         for entry in entries:
             if entry.kind == "folder":
@@ -104,8 +104,8 @@ def _write(entries: list[Entry], spool: IO[bytes], target: Path) -> None:
             elif entry.is_hard_link:
                 writer.add_hard_link(entry.name, entry.target)
             else:
-                spool.seek(entry.offset)
-                writer.add_file(entry.name, spool, entry.size, entry.mode)
+                scratch.seek(entry.offset)
+                writer.add_file(entry.name, scratch, entry.size, entry.mode)
     with target.open("rb") as file:
         os.fsync(file.fileno())
 
@@ -151,14 +151,19 @@ class _Forward:
 
 
 class _Reader:
-    """Lists an engine's tar as it arrives, and spools the files that may be chosen."""
+    """Lists an engine's tar as it arrives, and copies to a scratch file the files that may be chosen."""
 
     def __init__(
-        self, chunks: Iterable[bytes], spool: IO[bytes], limit: int, spare_disk: Callable[[], int]
+        self, chunks: Iterable[bytes], scratch: IO[bytes], limit: int, spare_disk: Callable[[], int]
     ) -> None:
         self.entries: dict[str, Entry] = {}
         self.packed, self.mount = Packed(), ""
-        self._source, self._spool, self._limit, self._spare_disk = _Forward(chunks), spool, limit, spare_disk
+        self._source, self._staging, self._limit, self._spare_disk = (
+            _Forward(chunks),
+            scratch,
+            limit,
+            spare_disk,
+        )
         self._count = self._name_bytes = self._bytes = 0
         self._over_since: float | None = None
 
@@ -210,20 +215,18 @@ class _Reader:
             self.packed.too_large.append(name)
         else:
             self.entries[name] = Entry(
-                name, "file", member.size, member.mode, member.mtime, self._spool.tell()
+                name, "file", member.size, member.mode, member.mtime, self._staging.tell()
             )
             for start in range(0, member.size, archive.CHUNK):
-                self._spool.write(self._source.read(min(archive.CHUNK, member.size - start)))
+                self._staging.write(self._source.read(min(archive.CHUNK, member.size - start)))
 
     def _has_room(self, size: int) -> bool:
-        spooled = self._spool.tell() + size
-        if spooled > self._limit:  # Only to have a choice.
+        kept = self._staging.tell() + size
+        if kept > self._limit:  # Only to have a choice.
             return (
-                size <= self._limit
-                and spooled <= 3 * self._limit
-                and size + self._limit <= self._spare_disk()
+                size <= self._limit and kept <= 3 * self._limit and size + self._limit <= self._spare_disk()
             )
-        if size + spooled > self._spare_disk():  # The archive will take as much again.
+        if size + kept > self._spare_disk():  # The archive will take as much again.
             raise _no_room()
         return True
 

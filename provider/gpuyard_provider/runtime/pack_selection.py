@@ -15,7 +15,7 @@ _MAX_LINK_HOPS = 40
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """The names of one file share an `offset`, which is where its bytes are in the spool.
+    """The names of one file share an `offset`, which is where its bytes are in the scratch file.
 
     A file's `target` is the first of its names in an archive's order, if that is another.
     """
@@ -56,8 +56,8 @@ def portable_link(link: Entry, entries: Mapping[str, Entry], mount: str) -> Entr
     if (found := resolve(link.name, entries, mount)) is None:
         return None
     relative = posixpath.relpath(f"/{found}", posixpath.dirname(f"/{link.name}"))
-    forms = (one for one in (link.target, relative) if archive.stays_inside(link.name, one))
-    return next((replace(link, target=one) for one in forms), None)
+    forms = (form for form in (link.target, relative) if archive.stays_inside(link.name, form))
+    return next((replace(link, target=form) for form in forms), None)
 
 
 def copies_for(link: Entry, entries: Mapping[str, Entry], names: list[str], mount: str) -> Iterator[Entry]:
@@ -95,10 +95,10 @@ def with_hard_links(entries: Iterable[Entry]) -> list[Entry]:
     """Gives each file's later names their `target`."""
     first: dict[int, str] = {}
     return [
-        replace(one, target=first[one.offset])
-        if one.size and first.setdefault(one.offset, one.name) != one.name
-        else one
-        for one in in_order(entries)
+        replace(item, target=first[item.offset])
+        if item.size and first.setdefault(item.offset, item.name) != item.name
+        else item
+        for item in in_order(entries)
     ]
 
 
@@ -126,7 +126,7 @@ class Selection:
             new.append(Entry(above, "folder"))
         is_twin = entry.offset in self._files
         account, size = "copies" if is_twin else "originals", 0 if entry.is_hard_link else entry.size
-        name_bytes = sum(len(one.name) + len(one.target) for one in new)
+        name_bytes = sum(len(added.name) + len(added.target) for added in new)
         if size > self._room[account] or (entry.is_hard_link and not is_twin):
             self.too_large.append(entry.name)
         elif len(self.entries) + len(new) > archive.MAX_ENTRIES or name_bytes > self._name_room:
@@ -134,6 +134,6 @@ class Selection:
         else:
             self._room[account] -= size
             self._name_room -= name_bytes
-            self.entries.update((one.name, one) for one in new)
+            self.entries.update((added.name, added) for added in new)
             if entry.size:
                 self._files.add(entry.offset)

@@ -65,7 +65,7 @@ def _preamble(text: str) -> list[str]:
     text = text.replace("\\\n", "")
     breaks_pipe = bool(_BREAKS_PIPE.search(text))
     pipelines = re.split(r"[;\n]|&&|\|\|", text)
-    has_tee = any(_TEE.search(one) and not _BREAKS_PIPE.search(one) for one in pipelines)
+    has_tee = any(_TEE.search(pipeline) and not _BREAKS_PIPE.search(pipeline) for pipeline in pipelines)
     only_tee = breaks_pipe and has_tee and "pipefail" not in text
     parts = [_NEWLINE, "set -e"]
     if not breaks_pipe or has_tee:

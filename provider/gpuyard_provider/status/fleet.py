@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from gpuyard_protocol.model.gpus import CPU, gpu_id
-from gpuyard_provider.fleet.controller import Conductor
+from gpuyard_provider.fleet.controller import FleetController
 from gpuyard_provider.fleet.scoring import rejection, score, terms
 from gpuyard_provider.model.fleet import Host, host_of, hosts_of
-from gpuyard_provider.model.run import Needs, Run
+from gpuyard_provider.model.run import Requirements, Run
 from gpuyard_provider.model.runtime import Limits
 from gpuyard_provider.plan.observation import Observation
 from gpuyard_provider.status.host import (
@@ -25,9 +25,11 @@ _MAX_EXPLAINED = 8
 
 
 class FleetRecords:
-    def __init__(self, conductor: Conductor, seen: Observation, term: int, applied: int | None) -> None:
-        self._conductor = conductor
-        self._fleet, self._outlook = conductor.last
+    def __init__(
+        self, controller: FleetController, seen: Observation, term: int, applied: int | None
+    ) -> None:
+        self._controller = controller
+        self._fleet, self._plan = controller.last
         self._seen, self._term, self._applied = seen, term, applied
         self._ids = {name: number for number, name in enumerate(self._fleet.hosts)}
         self._leader = os.environ.get("GPUYARD_HOST", "")
@@ -41,13 +43,13 @@ class FleetRecords:
         yield self._whole()
         yield from map(self._member, self._fleet.hosts.values())
         for run in self._fleet.runs:
-            if run.needs:
-                yield from self._program(run, run.needs)
-        for one in self._outlook.proposals:
-            fields: dict[str, Value] = {"task": one.run.task, "to": self._listed(one.hosts)}
-            reason = f"to go on from its checkpoint on {', '.join(one.hosts)}, as {one.why}"
-            yield Record(kind="proposal", fields=fields | {"epoch": one.run.forming}, reason=reason)
-        for moved in self._conductor.migrations.copy():
+            if run.fleet:
+                yield from self._program(run, run.fleet.requirements)
+        for proposal in self._plan.proposals:
+            fields: dict[str, Value] = {"task": proposal.task, "to": self._listed(proposal.hosts)}
+            fields["epoch"] = proposal.generation
+            yield Record(kind="proposal", fields=fields, reason=proposal.words)
+        for moved in self._controller.migrations.copy():
             fields = {"programs": program_name(moved.task), "from": self._listed(moved.source)}
             fields |= {"to": self._listed(moved.target), "secs": round(moved.seconds, 1)}
             yield Record(kind="migration", fields=fields, reason=moved.why)
@@ -71,12 +73,12 @@ class FleetRecords:
             suspect=self._listed(host.name for host in hosts if host.state == "suspect"),
             cordon=self._listed(host.name for host in hosts if host.cordon),
             busy_members=self._listed(host.name for host in hosts if host.busy),
-            migrations=self._conductor.migrated,
+            migrations=self._controller.migrated,
         )
-        return record.model_copy(update={"reason": self._conductor.runtime.nodes.problem})
+        return record.model_copy(update={"reason": self._controller.nodes.problem})
 
     def _member(self, host: Host) -> Record:
-        meters, node = self._conductor.meters, self._conductor.runtime.nodes.all.get(host.name)
+        meters, node = self._controller.meters, self._controller.nodes.all.get(host.name)
         reading, silence = meters.reading(host.name), meters.silence(host.name)
         fields: dict[str, Value] = {
             "id": self._ids[host.name],
@@ -100,61 +102,81 @@ class FleetRecords:
         }
         return Record(kind="member", fields=fields, reason=host.why_closed)
 
-    def _program(self, run: Run, needs: Needs) -> Iterator[Record]:
+    def _program(self, run: Run, requirements: Requirements) -> Iterator[Record]:
         name, here, there = program_name(run.task), hosts_of(run.devices), hosts_of(run.destination)
         hosts, pins = self._fleet.hosts, self._fleet.pins.get(run.cluster, ())
-        gpus = self._fleet.per_host_of(run, needs)
-        share = next((hosts[one].share for one in here if one in hosts), Limits(0, 0, 0, 0))
-        is_group, state = needs.size > gpus, "waiting" if run.loss and not run.verdict else run_state(run)
-        yield program_record(run, self._backend(needs.model), share * gpus).changed(
+        gpus = self._fleet.per_host_of(run, requirements)
+        share = next((hosts[host_name].share for host_name in here if host_name in hosts), Limits(0, 0, 0, 0))
+        is_group, state = (
+            requirements.size > gpus,
+            "waiting" if run.loss and not run.verdict else run_state(run),
+        )
+        yield program_record(run, self._backend(requirements.model), share * gpus).changed(
             lockstep=int(is_group),
             at=self._listed(here),
             pin=self._listed(pins),
-            replicas=needs.size // gpus,
-            migrate="state" if needs.resumable else "never",
+            replicas=requirements.size // gpus,
+            migrate="state" if requirements.resumable else "never",
         )
-        for one in dict.fromkeys((*here, *there)):
-            moving = None if not there or (one in here and one in there) else "from" if one in here else "to"
+        for host_name in dict.fromkeys((*here, *there)):
+            moving = (
+                None
+                if not there or (host_name in here and host_name in there)
+                else "from"
+                if host_name in here
+                else "to"
+            )
             reserved = [
                 device
-                for device in (run.devices if one in here else run.destination)
-                if host_of(device) == one
+                for device in (run.devices if host_name in here else run.destination)
+                if host_of(device) == host_name
             ]
             cell: dict[str, Value] = {
                 "program": name,
-                "member": self._ids.get(one),
+                "member": self._ids.get(host_name),
                 "placed": int(moving != "from"),
             }
-            cell |= {"pinned": int(one in pins), "moving": moving, "reserved": ",".join(reserved)}
+            cell |= {"pinned": int(host_name in pins), "moving": moving, "reserved": ",".join(reserved)}
             yield Record(kind="cell", fields=cell | {"state": state})
         others = islice((host for host in self._ranked if host.name not in here), _MAX_EXPLAINED)
-        for host in (*(hosts[one] for one in here if one in hosts), *others):
-            yield self._explanation(name, host, needs, gpus, pins, chosen=host.name in here)
+        for host in (*(hosts[host_name] for host_name in here if host_name in hosts), *others):
+            yield self._explanation(name, host, requirements, gpus, pins, chosen=host.name in here)
         if is_group:
-            yield from self._group(run, needs, here or run.origin, "forming" if there else state)
-        if note := self._outlook.notes.get(run.key):
+            yield from self._group(
+                run, requirements, here or run.require_fleet().origin, "forming" if there else state
+            )
+        if note := self._plan.notes.get(run.key):
             yield Record(kind="note", fields={"program": name}, reason=note)
 
     def _explanation(
-        self, name: str, host: Host, needs: Needs, gpus: int, pins: tuple[str, ...], *, chosen: bool
+        self,
+        name: str,
+        host: Host,
+        requirements: Requirements,
+        gpus: int,
+        pins: tuple[str, ...],
+        *,
+        chosen: bool,
     ) -> Record:
         fields: dict[str, Value] = {"program": name, "member": self._ids[host.name]}
         free = self._free(host) + gpus * chosen
-        if not chosen and (why := rejection(host, needs, gpus, free, pins)):
+        if not chosen and (why := rejection(host, requirements, gpus, free, pins)):
             return Record(kind="explain", fields=fields | {"verdict": "rejected", "score": None}, reason=why)
         parts = terms(host, free, stays=chosen)
         fields |= {"verdict": "chosen" if chosen else "feasible", "score": round(sum(parts.values()), 3)}
         words = " ".join(f"{term} {value:.2f}" for term, value in parts.items())
         return Record(kind="explain", fields=fields, reason=f"{fields['score']:.3f} = {words}")
 
-    def _group(self, run: Run, needs: Needs, members: tuple[str, ...], state: str) -> Iterator[Record]:
+    def _group(
+        self, run: Run, requirements: Requirements, members: tuple[str, ...], state: str
+    ) -> Iterator[Record]:
         name, asks = program_name(run.task), "reform" in self._fleet.policy.ask_before
-        fields: dict[str, Value] = {"name": name, "program": name, "epoch": run.forming}
+        fields: dict[str, Value] = {"name": name, "program": name, "epoch": run.generation}
         fields |= {"members": self._listed(members), "state": state}
-        on_loss = "fail" if not needs.resumable else "propose" if asks else "reform"
+        on_loss = "fail" if not requirements.resumable else "propose" if asks else "reform"
         yield Record(kind="group", fields=fields | {"on_loss": on_loss})
-        for rank, one in enumerate(members):
-            host = self._fleet.hosts.get(one)
+        for rank, host_name in enumerate(members):
+            host = self._fleet.hosts.get(host_name)
             own = state if host and host.state == "up" else host.state if host else "down"
-            member: dict[str, Value] = {"group": name, "member": self._ids.get(one), "rank": rank}
-            yield Record(kind="gmember", fields=member | {"state": own, "epoch": run.forming})
+            member: dict[str, Value] = {"group": name, "member": self._ids.get(host_name), "rank": rank}
+            yield Record(kind="gmember", fields=member | {"state": own, "epoch": run.generation})

@@ -10,11 +10,11 @@ import psutil
 
 from gpuyard_protocol.model.gpus import format_gpu
 from gpuyard_provider.host.disks import free_space
-from gpuyard_provider.host.machine import Device, Machine
 from gpuyard_provider.model.load import Load
+from gpuyard_provider.model.machine import Device, Machine
 from gpuyard_provider.model.run import Run
 from gpuyard_provider.model.runtime import Limits
-from gpuyard_provider.plan.clusters import standings
+from gpuyard_provider.plan.clusters import availabilities
 from gpuyard_provider.plan.observation import Observation
 from gpuyard_provider.status.records import Record, Value
 
@@ -93,11 +93,11 @@ def run_records(run: Run, machine: Machine) -> Iterator[Record]:
 
 
 def cluster_notes(seen: Observation) -> Iterator[Record]:
-    for standing in standings(seen):
-        cluster = standing.cluster
+    for availability in availabilities(seen):
+        cluster = availability.cluster
         fields: dict[str, Value] = {"cluster": cluster.index, "gpu": format_gpu(cluster.gpu_class)}
         fields |= {"mode": cluster.mode.label, "task": cluster.task}
-        yield Record(kind="note", fields=fields, reason=standing.why_paused)
+        yield Record(kind="note", fields=fields, reason=availability.why_paused)
 
 
 def _is_cordoned(seen: Observation) -> bool:

@@ -1,1 +1,1 @@
-"""What the daemon keeps on disk."""
+"""What the daemon keeps: its journal, the files of its runs, and its latest decisions."""

@@ -13,7 +13,11 @@ from gpuyard_provider.util.lru import keep_recent
 _MAX_CLIENTS = 10_000
 
 
-class Cache:
+def _always() -> bool:
+    return True
+
+
+class InputCache:
     def __init__(self, state: Path) -> None:
         self._folder = state / "inputs"
         self._lock = threading.Lock()
@@ -87,7 +91,7 @@ class Cache:
                 if part and self.arrived(client, digest) >= max(size, 1):
                     self.keep_if_sound(client, digest)
 
-    def evict(self, unused_for: float, needs_room: Callable[[], bool] = lambda: True) -> None:
+    def evict(self, unused_for: float, needs_room: Callable[[], bool] = _always) -> None:
         """The longest unused go first. One that a run has linked to would free nothing."""
         used_at = {}
         for path in self._folder.glob("*"):

@@ -10,7 +10,7 @@ from gpuyard_protocol.model.units import parse_duration, parse_size
 from gpuyard_protocol.wire.archive import is_empty
 from gpuyard_protocol.wire.gateway import Retention
 from gpuyard_provider.config import JobsConfig
-from gpuyard_provider.storage.journal import Journal
+from gpuyard_provider.storage.journal.runs import RunStore
 from gpuyard_provider.storage.run_files import RunFiles
 
 
@@ -27,27 +27,27 @@ def retention_of(jobs: JobsConfig, state: Path) -> Retention:
     return Retention(keep_seconds=parse_duration(jobs.keep_results), keep_bytes_per_client=size)
 
 
-def unpromised(state: Path, journal: Journal, per_client: int) -> list[Stored]:
+def unpromised(state: Path, runs: RunStore, per_client: int) -> list[Stored]:
     """The oldest first. A client's newest work is promised at any size, and then the newest that fit."""
     room, has_newest, over = defaultdict[str, int](lambda: per_client), set[str](), list[Stored]()
-    for key in reversed(journal.closed_before(float("inf"))):
-        if (one := _stored(state, journal, key)) is None:
+    for key in reversed(runs.closed_before(float("inf"))):
+        if (stored := _stored(state, runs, key)) is None:
             continue
-        if one.has_work and one.client not in has_newest:
-            has_newest.add(one.client)
-        elif one.size <= room[one.client]:
-            room[one.client] -= one.size
+        if stored.has_work and stored.client not in has_newest:
+            has_newest.add(stored.client)
+        elif stored.size <= room[stored.client]:
+            room[stored.client] -= stored.size
         else:
-            over.append(one)
+            over.append(stored)
     return over[::-1]
 
 
 @lru_cache(maxsize=2**17)
-def _stored(state: Path, journal: Journal, key: str) -> Stored | None:
+def _stored(state: Path, runs: RunStore, key: str) -> Stored | None:
     """A closed run's files do not change. None if it has just been evicted."""
     files = RunFiles.of(state, key)
     try:
         has_work = files.checkpoint.exists() or (files.result.exists() and not is_empty(files.result))
-        return Stored(key, journal.run(key).client, files.size(), has_work)
+        return Stored(key, runs.get(key).client, files.size(), has_work)
     except (IndexError, FileNotFoundError):
         return None

@@ -51,12 +51,12 @@ class RunFiles:
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.folder.glob("*"))
 
-    def read_log(self, offset: int, most: int) -> bytes:
+    def read_log(self, offset: int, size: int) -> bytes:
         if offset >= self.log_size():
             return b""
         with self.log.open("rb") as log:
             log.seek(offset)
-            return log.read(most)
+            return log.read(size)
 
     def say(self, message: str) -> None:
         """Adds a line of the daemon's own to the log."""
@@ -66,8 +66,8 @@ class RunFiles:
             opening = b"" if log.read(1) in (b"", b"\n") else b"\n"
             log.write(opening + f"gpuyard: {printable(message)}\n".encode(errors="replace"))
 
-    def log_tail(self, most: int) -> bytes:
-        return self.read_log(max(self.log_size() - most, 0), most)
+    def log_tail(self, size: int) -> bytes:
+        return self.read_log(max(self.log_size() - size, 0), size)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -9,14 +9,14 @@ from pydantic import ValidationError
 from gpuyard_protocol.wire import bucket
 from gpuyard_protocol.wire.archive import file_digest
 from gpuyard_protocol.wire.bucket import ArchiveUrls, Index, Manifest
-from gpuyard_provider.transfer.http import NotThereError, RefusedError, Web
+from gpuyard_provider.transfer.http import HttpClient, NotThereError, RefusedError
 
 _WHO = "the job's bucket"
 
 
 class Bucket:
-    def __init__(self, web: Web, manifest_url: str, attempt: int) -> None:
-        self._web = web
+    def __init__(self, http: HttpClient, manifest_url: str, attempt: int) -> None:
+        self._http = http
         self._manifest_url = manifest_url
         self._attempt = attempt
         self._manifest: Manifest | None = None
@@ -25,7 +25,7 @@ class Bucket:
         if self._manifest is None:
             with suppress(ValidationError):
                 self._manifest = Manifest.model_validate_json(
-                    self._web.read(self._manifest_url, bucket.LARGEST_MANIFEST)
+                    self._http.read(self._manifest_url, bucket.LARGEST_MANIFEST)
                 )
         if self._manifest is None or len(self._manifest.attempts) < self._attempt:
             raise RefusedError(_WHO, "has no sound manifest for this attempt")
@@ -40,7 +40,7 @@ class Bucket:
         while sent < size:
             number, span = bucket.log_segment(sent)
             sent = min(span.stop, size)
-            self._web.upload(self._own.put_log[number], log, range(span.start, sent))
+            self._http.upload(self._own.put_log[number], log, range(span.start, sent))
 
     def put_result(self, archive: Path) -> None:
         self._put(self._own.put_result, archive, None)
@@ -56,7 +56,7 @@ class Bucket:
                 if index := self._index(urls):
                     with suppress(RefusedError):
                         for number, span in index.parts():
-                            self._web.download(urls.parts[number], target, on_growth, start=span.start)
+                            self._http.download(urls.parts[number], target, on_growth, start=span.start)
                         if file_digest(target) == index.digest:
                             return attempt
         return None
@@ -67,7 +67,7 @@ class Bucket:
 
     def _index(self, urls: ArchiveUrls) -> Index | None:
         with suppress(NotThereError, ValidationError):
-            return Index.model_validate_json(self._web.read(urls.index, bucket.LARGEST_INDEX))
+            return Index.model_validate_json(self._http.read(urls.index, bucket.LARGEST_INDEX))
         return None
 
     def _put(self, urls: ArchiveUrls, archive: Path, before: Index | None) -> None:
@@ -81,5 +81,5 @@ class Bucket:
             digest=digest, size=size, part_size=bucket.part_size(size), first_part=16 if second_row else 0
         )
         for number, span in index.parts():
-            self._web.upload(urls.parts[number], archive, span)
-        self._web.write(urls.index, index.model_dump_json().encode())
+            self._http.upload(urls.parts[number], archive, span)
+        self._http.write(urls.index, index.model_dump_json().encode())

@@ -10,7 +10,7 @@ from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.storage.run_files import RunFiles
 from gpuyard_provider.transfer.bucket import Bucket
-from gpuyard_provider.transfer.http import Web
+from gpuyard_provider.transfer.http import HttpClient
 from gpuyard_provider.util.threads import in_background
 
 log = logging.getLogger(__name__)
@@ -26,23 +26,23 @@ def note_undelivered(files: RunFiles) -> None:
         (files.folder / UNDELIVERED).touch()
 
 
-class Shipper:
+class BucketUploader:
     def __init__(self, jobs: JobsConfig, manifest_url: str, attempt: int, files: RunFiles) -> None:
         self._files = files
         self._ended = threading.Event()
-        self._log_web, self._web = Web(jobs, self._ended), Web(jobs, self._ended)
-        self._log_bucket = Bucket(self._log_web, manifest_url, attempt)
-        self.bucket = Bucket(self._web, manifest_url, attempt)
+        self._log_http, self._http = HttpClient(jobs, self._ended), HttpClient(jobs, self._ended)
+        self._log_bucket = Bucket(self._log_http, manifest_url, attempt)
+        self.bucket = Bucket(self._http, manifest_url, attempt)
         self._sent = 0
         self._is_failing = False
-        self._following = in_background(self._follow_log, "ship log")
+        self._following = in_background(self._follow_log, "upload log")
 
     def close(self) -> None:
         """Returns when the log's last line is in the bucket, or cannot be put there."""
         self._ended.set()
         self._following.result()
-        self._log_web.close()
-        self._web.close()
+        self._log_http.close()
+        self._http.close()
 
     def _follow_log(self) -> None:
         pause = 0.5

@@ -22,7 +22,7 @@ from gpuyard_provider.model.run import RunError
 
 T = TypeVar("T")
 TIMEOUT = 120
-_MIN_TRIES = 5  # One try at a large upload can outlast all patience.
+_MIN_TRIES = 5  # One try at a large upload can outlast the time-out.
 _TRY_AGAIN = (408, 425, 429)
 # S3 answers 400 or 409 for these, though the same request may well succeed.
 _S3_TRY_AGAIN = re.compile(
@@ -44,12 +44,16 @@ class NotThereError(RefusedError):
     """S3 answers 403 for a missing object if the signer may not list the bucket."""
 
 
+def _no_progress() -> int:
+    return 0
+
+
 @cache
 def _trust() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-class _Fenced(httpx.BaseTransport):
+class _FilteredTransport(httpx.BaseTransport):
     """Connects to the very address that it checked, so neither a redirect nor DNS can lead it inside."""
 
     def __init__(self, jobs: JobsConfig) -> None:
@@ -79,20 +83,22 @@ class _Fenced(httpx.BaseTransport):
             transport.close()
 
 
-class Web:
+class HttpClient:
     """A failure that may pass is tried again until nothing has moved for a while, or `giving_up` is set."""
 
     def __init__(self, jobs: JobsConfig, giving_up: threading.Event) -> None:
-        self.http = httpx.Client(transport=_Fenced(jobs), timeout=30, headers={"Accept-Encoding": "identity"})
+        self.client = httpx.Client(
+            transport=_FilteredTransport(jobs), timeout=30, headers={"Accept-Encoding": "identity"}
+        )
         self._giving_up = giving_up
 
-    def read(self, url: str, most: int) -> bytes:
+    def read(self, url: str, max_size: int) -> bytes:
         def read() -> bytes:
             content = bytearray()
             with self._request("GET", url) as answer:
                 for chunk in answer.iter_raw():
                     content += chunk
-                    if len(content) > most:
+                    if len(content) > max_size:
                         raise RefusedError(_host(url), "sends more than it should")
             return bytes(content)
 
@@ -143,7 +149,7 @@ class Web:
         self._persist(lambda: self._put(url, iter([content]), len(content)))
 
     def close(self) -> None:
-        self.http.close()
+        self.client.close()
 
     def _put(self, url: str, chunks: Iterator[bytes], size: int) -> None:
         with self._request("PUT", url, {"Content-Length": str(size)}, chunks):
@@ -158,8 +164,8 @@ class Web:
         content: Iterator[bytes] | None = None,
     ) -> Iterator[httpx.Response]:
         try:
-            request = self.http.build_request(method, url, headers=headers, content=content)
-            with closing(open_following(self.http, request)) as answer:
+            request = self.client.build_request(method, url, headers=headers, content=content)
+            with closing(open_following(self.client, request)) as answer:
                 _check(answer, _host(url))
                 yield answer
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
@@ -167,7 +173,7 @@ class Web:
         except httpx.HTTPError:
             raise UnreachableError(_host(url)) from None
 
-    def _persist(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
+    def _persist(self, attempt: Callable[[], T], progress: Callable[[], int] = _no_progress) -> T:
         furthest, since, pause, tries = progress(), None, 0.25, 0
         while True:
             try:

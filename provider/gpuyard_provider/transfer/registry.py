@@ -10,15 +10,15 @@ from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.wire.registry import NoSuchImageError, RegistryDownError, Repository
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.model.run import RunError
-from gpuyard_provider.transfer.http import Web
+from gpuyard_provider.transfer.http import HttpClient
 
 
 @contextmanager
 def open_repository(jobs: JobsConfig, image: Image, login: Login | None) -> Iterator[Repository]:
     """The registry's failures leave as a RunError."""
     try:
-        with closing(Web(jobs, threading.Event())) as web:
-            yield Repository(web.http, image, login)
+        with closing(HttpClient(jobs, threading.Event())) as http:
+            yield Repository(http.client, image, login)
     except NoSuchImageError as error:
         raise RunError(Reason.JOB_FAILED, Cause.IMAGE_NOT_FOUND, str(error)) from None
     except RegistryDownError as error:

@@ -1,12 +1,14 @@
+"""A dictionary that keeps only its newest entries."""
+
 from typing import TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 
-def keep_recent(kept: dict[K, V], key: K, value: V, most: int) -> None:
-    """Puts it last, and drops the oldest beyond `most`. Threads may share `kept`."""
+def keep_recent(kept: dict[K, V], key: K, value: V, max_size: int) -> None:
+    """Puts it last, and drops the oldest beyond `max_size`. Threads may share `kept`."""
     kept.pop(key, None)
     kept[key] = value
-    for old in list(kept)[:-most]:
+    for old in list(kept)[:-max_size]:
         kept.pop(old, None)

@@ -31,7 +31,7 @@ def finishes_within(future: Future[T], seconds: float) -> bool:
     return bool(wait([future], seconds).done)
 
 
-def keep_doing(work: Callable[[], None], pause: float, stopping: threading.Event) -> None:
+def run_periodically(work: Callable[[], None], pause: float, stopping: threading.Event) -> None:
     """A turn that fails is logged, and is not the last."""
 
     def repeat() -> None:
@@ -44,4 +44,4 @@ def keep_doing(work: Callable[[], None], pause: float, stopping: threading.Event
                 stopping.wait(30)
             stopping.wait(pause)
 
-    in_background(repeat, work.__name__)
+    in_background(repeat, work.__qualname__)

@@ -12,17 +12,14 @@ from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.wire.archive import MAX_ENTRIES
 from gpuyard_protocol.wire.bucket import LARGEST_ARCHIVE
-from gpuyard_provider.host.disks import largest_in_transit
 from gpuyard_provider.model.run import Phase, Run, RunError
 from gpuyard_provider.model.runtime import EngineError
 from gpuyard_provider.runtime.pack import Packed, pack
 from gpuyard_provider.storage.run_files import RunFiles
-from gpuyard_provider.transfer.bucket_uploader import Shipper, note_undelivered
+from gpuyard_provider.transfer.bucket_uploader import BucketUploader, note_undelivered
 from gpuyard_provider.util.threads import in_background
-from gpuyard_provider.worker.context import Workshop
-from gpuyard_provider.worker.job_spec import Brief
-
-log = logging.getLogger(__name__)
+from gpuyard_provider.worker.context import WorkerContext
+from gpuyard_provider.worker.job_spec import JobSpec
 
 _RETRY_SECONDS = 15
 _QUIET_SECONDS = 2  # A file that changed as lately as this may be half written.
@@ -33,21 +30,21 @@ _MAX_NAMED = 20
 _LARGEST_IN_BUCKET = LARGEST_ARCHIVE - 10**9  # Less the headers.
 
 
-class Keeper:
-    def __init__(self, shop: Workshop, run: Run, brief: Brief) -> None:
-        self._shop = shop
+class ArtifactSaver:
+    def __init__(self, context: WorkerContext, run: Run, job: JobSpec) -> None:
+        self._context = context
         self._run = run
-        self._every = brief.spec.checkpoint_every
-        self._links = brief.spec.version != 1  # A client that writes only version 1 reads no links.
-        self._files = RunFiles.of(shop.state, run.key)
-        url = brief.sealed.manifest_url
-        self._shipper = Shipper(shop.jobs, url, run.attempt, self._files) if url else None
+        self._every = job.spec.checkpoint_every
+        self._links = job.spec.version != 1  # A client that writes only version 1 reads no links.
+        self._files = RunFiles.of(context.state, run.key)
+        url = job.sealed.manifest_url
+        self._uploader = BucketUploader(context.jobs, url, run.attempt, self._files) if url else None
         self._put_off = 0
 
     @contextmanager
     def saving_checkpoints(self) -> Iterator[None]:
         """Meanwhile it adds nothing to the log, whose offsets must stay those of the container's output."""
-        if not (self._shipper or (self._run.needs and self._run.needs.resumable)):
+        if not (self._uploader or self._context.placement.can_move(self._run)):
             yield
             return
         stopped = threading.Event()
@@ -67,8 +64,8 @@ class Keeper:
             elif packed.has_content:
                 self._name_left_out(packed, "checkpoint")
                 draft.replace(self._files.checkpoint)
-        if self._shipper and self._files.checkpoint.exists():
-            self._shipper.bucket.put_checkpoint(self._files.checkpoint)
+        if self._uploader and self._files.checkpoint.exists():
+            self._uploader.bucket.put_checkpoint(self._files.checkpoint)
 
     def save_last_checkpoint(self, reason: Reason) -> None:
         if reason is Reason.FINISHED:
@@ -84,28 +81,28 @@ class Keeper:
             self._files.say(f"the checkpoint is not in the bucket, as {error}. The provider will try again")
         else:
             if self._files.checkpoint.exists():
-                self._files.say(f"saved the checkpoint {'to the bucket' if self._shipper else 'here'}")
+                self._files.say(f"saved the checkpoint {'to the bucket' if self._uploader else 'here'}")
 
     def save_result(self) -> None:
         if not self._files.result.exists():
             self._pack_result()
-        if self._shipper:
-            self._deliver_result(self._shipper)
+        if self._uploader:
+            self._deliver_result(self._uploader)
 
     def close(self) -> None:
-        if self._shipper:
-            self._shipper.close()
+        if self._uploader:
+            self._uploader.close()
 
     def _pack_result(self) -> None:
         with self._packed("output") as (draft, packed):
             self._name_left_out(packed, "result")
-            verdict = self._shop.journal.run(self._run.key).verdict
+            verdict = self._context.runs.get(self._run.key).verdict
             if verdict and verdict.reason is Reason.FINISHED:
                 if packed.is_cut or packed.unusable or not packed.has_content:
                     self._rescue_checkpoint()
                 if packed.is_cut:
                     cause = Cause.DISK_FULL if packed.too_large else Cause.TOO_MANY_FILES
-                    self._shop.journal.change(self._run.key, verdict=Ending(Reason.JOB_FAILED, cause))
+                    self._context.runs.fail_result(self._run.key, Ending(Reason.JOB_FAILED, cause))
             draft.replace(self._files.result)
 
     def _rescue_checkpoint(self) -> None:
@@ -115,33 +112,32 @@ class Keeper:
         except (RunError, EngineError, OSError) as error:
             self._warn(error)
 
-    def _deliver_result(self, shipper: Shipper) -> None:
+    def _deliver_result(self, uploader: BucketUploader) -> None:
         try:
-            shipper.bucket.put_result(self._files.result)
+            uploader.bucket.put_result(self._files.result)
         except RunError as error:
             note_undelivered(self._files)
             has = (
                 "provider's gateway has it"
-                if self._shop.has_gateway
+                if self._context.gateway.is_usable
                 else "provider keeps it, and tries again"
             )
             self._files.say(f"the result is not in the bucket, as {error}. The {has}")
-            if not self._shop.has_gateway and error.ending.reason is not Reason.JOB_FAILED:
+            if not self._context.gateway.is_usable and error.ending.reason is not Reason.JOB_FAILED:
                 raise  # The provider's own failure, for which a finished job is not billed.
 
     @property
     def _limit(self) -> int:
-        shop, limit = self._shop, self._shop.machine.limits(self._run.size).disk
-        limit = min(limit, largest_in_transit(shop.state)) if shop.conductor else limit
-        return limit if shop.has_gateway else min(limit, _LARGEST_IN_BUCKET)
+        limit = self._context.placement.archive_limit(self._run)
+        return limit if self._context.gateway.is_usable else min(limit, _LARGEST_IN_BUCKET)
 
     @contextmanager
     def _packed(self, folder: str) -> Iterator[tuple[Path, Packed]]:
         """Under a name of its own, so that it replaces nothing until it is known to be good."""
-        shop, draft = self._shop, self._files.folder / f"{folder}.draft"
+        context, draft = self._context, self._files.folder / f"{folder}.draft"
         try:
-            given = shop.runtime.read_folder(self._run.key, folder)
-            yield draft, pack(given, draft, self._limit, shop.caretaker.spare_disk, links=self._links)
+            given = context.runtime.read_folder(self._run.key, folder)
+            yield draft, pack(given, draft, self._limit, context.disk.spare, links=self._links)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -166,7 +162,7 @@ class Keeper:
         return last.exists() and draft.stat().st_size < _SHRUNK * last.stat().st_size
 
     def _was_killed(self) -> bool:
-        outcome = self._shop.runtime.exit(self._run.key, Phase.TRAIN)
+        outcome = self._context.runtime.exit(self._run.key, Phase.TRAIN)
         return outcome is not None and outcome.code > 128
 
     def _save_running(self) -> bool:
@@ -175,14 +171,14 @@ class Keeper:
         with self._packed("checkpoint") as (draft, packed):
             if not packed.has_content or packed.is_cut:
                 return packed.is_cut or not self._files.checkpoint.exists()
-            timeout = _MAX_PUT_OFF_SHRUNK if self._has_shrunk(draft) else _MAX_PUT_OFF
-            if packed.modified_at > began - _QUIET_SECONDS and self._put_off < timeout:
+            max_put_off = _MAX_PUT_OFF_SHRUNK if self._has_shrunk(draft) else _MAX_PUT_OFF
+            if packed.modified_at > began - _QUIET_SECONDS and self._put_off < max_put_off:
                 self._put_off += 1
                 return False
             self._put_off = 0
             draft.replace(self._files.checkpoint)
-        if self._shipper:
-            self._shipper.bucket.put_checkpoint(self._files.checkpoint)
+        if self._uploader:
+            self._uploader.bucket.put_checkpoint(self._files.checkpoint)
         return True
 
     def _save_until(self, stopped: threading.Event) -> None:
@@ -197,4 +193,5 @@ class Keeper:
 
     def _warn(self, error: Exception) -> None:
         task = self._run.task
-        log.warning("Task %d: a checkpoint was not saved: %s", task, error, extra={"task": task})
+        message = f"Task {task}: a checkpoint was not saved: {error}"
+        self._context.decisions.record(message, logging.WARNING, task=task)

@@ -15,14 +15,16 @@ from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import format_size
 from gpuyard_protocol.wire import archive
 from gpuyard_protocol.wire.bucket import ListedFile
+from gpuyard_provider.health.gateway_access import GatewayAccess
 from gpuyard_provider.model.run import Run, RunError
 from gpuyard_provider.runtime.pull import PROGRESS_SECONDS
 from gpuyard_provider.storage.run_files import RunFiles
 from gpuyard_provider.transfer.bucket import Bucket
 from gpuyard_provider.transfer.content_encoding import decode
-from gpuyard_provider.transfer.http import RefusedError, Web
-from gpuyard_provider.worker.context import Workshop
-from gpuyard_provider.worker.job_spec import Brief
+from gpuyard_provider.transfer.http import HttpClient, RefusedError
+from gpuyard_provider.worker.context import WorkerContext
+from gpuyard_provider.worker.job_spec import JobSpec
+from gpuyard_provider.worker.missing_inputs import gateway_unreachable
 
 _LONGEST_LINE = 16 * 1024
 
@@ -31,25 +33,39 @@ class _StoppedError(Exception):
     pass
 
 
-def gather_inputs(shop: Workshop, run: Run, brief: Brief, stopping: threading.Event) -> None:
+def check_route(gateway: GatewayAccess, job: JobSpec) -> None:
+    """Raises unless the job's files have a way in and out: its bucket, or our gateway."""
+    if job.sealed.manifest_url:
+        return
+    if not gateway.is_served:
+        raise RunError(
+            Reason.DECLINED, Cause.NEEDS_BUCKET, "this provider has no gateway, and the job no bucket"
+        )
+    if gateway.is_unreachable:
+        raise gateway_unreachable()
+
+
+def gather_inputs(context: WorkerContext, run: Run, job: JobSpec, stopping: threading.Event) -> None:
     """Leaves each archive in the run's files. Returns early if the run is stopping."""
-    if brief.spec.code or brief.spec.data or brief.sealed.manifest_url or run.attempt > 1:
-        with closing(Web(shop.jobs, stopping)) as web, suppress(_StoppedError):
-            _Gatherer(shop, run, brief, web, stopping).gather()
+    if job.spec.code or job.spec.data or job.sealed.manifest_url or run.attempt > 1:
+        with closing(HttpClient(context.jobs, stopping)) as http, suppress(_StoppedError):
+            _Gatherer(context, run, job, http, stopping).gather()
 
 
 class _Gatherer:
-    def __init__(self, shop: Workshop, run: Run, brief: Brief, web: Web, stopping: threading.Event) -> None:
-        self._shop, self._run, self._brief, self._web, self._stopping = shop, run, brief, web, stopping
-        self._cache, self._files = shop.cache, RunFiles.of(shop.state, run.key)
-        url = brief.sealed.manifest_url
-        self._bucket = Bucket(web, url, run.attempt) if url else None
+    def __init__(
+        self, context: WorkerContext, run: Run, job: JobSpec, http: HttpClient, stopping: threading.Event
+    ) -> None:
+        self._context, self._run, self._job, self._http, self._stopping = context, run, job, http, stopping
+        self._cache, self._files = context.cache, RunFiles.of(context.state, run.key)
+        url = job.sealed.manifest_url
+        self._bucket = Bucket(http, url, run.attempt) if url else None
         self._told_at = time.monotonic()
 
     def gather(self) -> None:
         if self._bucket:
             self._bucket.manifest()  # A bucket that does not work must show now, and not after the training.
-        for folder, wanted in (("code", self._brief.spec.code), ("data", self._brief.spec.data)):
+        for folder, wanted in (("code", self._job.spec.code), ("data", self._job.spec.data)):
             if wanted and not self._files.fill(folder).exists():
                 try:
                     self._link(folder, self._archive_of(wanted, folder))
@@ -68,7 +84,7 @@ class _Gatherer:
 
     def _archive_of(self, wanted: Input, folder: str) -> Path:
         if wanted.kind == "url":
-            url = self._brief.sealed.data_url or wanted.url or ""
+            url = self._job.sealed.data_url or wanted.url or ""
             name = wanted.model_copy(update={"url": url}).file_name
             name = name if archive.is_plain_name(name) else "data"
             version = hashlib.sha256(json.dumps(["url", wanted.digest, name]).encode()).hexdigest()
@@ -106,7 +122,7 @@ class _Gatherer:
             self._pause()
 
     def _await_upload(self, wanted: Input, folder: str) -> Path:
-        """The warden stops a run whose client has gone."""
+        """MissingInputs stops a run whose client has gone."""
         client = self._run.client
         if not self._cache.has(client, wanted.digest):
             self._files.say(f"waiting for the client to send the {folder}")
@@ -117,7 +133,7 @@ class _Gatherer:
         return self._cache.path(client, wanted.digest)
 
     def _fetch_upload(self, url: str, wanted: Input, part: Path) -> None:
-        self._web.download(url, part, self._watch)
+        self._http.download(url, part, self._note_size)
         if archive.file_digest(part) != wanted.digest:
             raise RefusedError("the job's bucket", "holds other bytes than the job was submitted with")
 
@@ -133,9 +149,9 @@ class _Gatherer:
     def _add(self, writer: archive.Writer, name: str, url: str, etag: str | None, before: int) -> None:
         piece = self._files.fill("download")
         try:
-            encoding = self._web.download(url, piece, lambda size: self._watch(before + size), etag=etag)
+            encoding = self._http.download(url, piece, lambda size: self._note_size(before + size), etag=etag)
             if etag is None:  # A bucket's objects are taken as they are stored, as AWS's tools take them.
-                decode(piece, encoding, name, self._watch)
+                decode(piece, encoding, name, self._note_size)
             self._check_disk(piece.stat().st_size)
             with piece.open("rb") as content:
                 writer.add_file(name, content, piece.stat().st_size)
@@ -146,10 +162,10 @@ class _Gatherer:
         """The newest, whether it is in the bucket or was left on this machine."""
         download, found = self._files.fill("download"), dict[int, Path]()
         try:
-            if self._bucket and (attempt := self._bucket.get_checkpoint(download, self._watch)):
+            if self._bucket and (attempt := self._bucket.get_checkpoint(download, self._note_size)):
                 found[attempt] = download
-            for earlier in self._shop.journal.runs_of_job(self._run.job):
-                left = RunFiles.of(self._shop.state, earlier.key).checkpoint
+            for earlier in self._context.runs.of_job(self._run.job):
+                left = RunFiles.of(self._context.state, earlier.key).checkpoint
                 if earlier.is_earlier_attempt_of(self._run) and left.exists():
                     found[earlier.attempt] = left
             for attempt in sorted(found, reverse=True):
@@ -160,10 +176,10 @@ class _Gatherer:
             download.unlink(missing_ok=True)
         return self._files.say("no earlier attempt has left a checkpoint")
 
-    def _watch(self, size: int) -> None:
+    def _note_size(self, size: int) -> None:
         if self._stopping.is_set():
             raise _StoppedError
-        if size > (limit := self._shop.machine.limits(self._run.size).disk):
+        if size > (limit := self._context.placement.machine().limits(self._run.size).disk):
             raise RunError(
                 Reason.JOB_FAILED, Cause.DISK_FULL, f"an input is larger than {format_size(limit)}"
             )
@@ -173,7 +189,7 @@ class _Gatherer:
             self._files.say(f"downloaded {format_size(size)} so far")
 
     def _check_disk(self, needed: int = 0) -> None:
-        if self._shop.caretaker.spare_disk() < needed:
+        if self._context.disk.spare() < needed:
             raise RunError(
                 Reason.PROVIDER_FAILED, Cause.HOST_DISK_FULL, "the provider has no room for an input"
             )

@@ -1,15 +1,11 @@
 """Keeping new tasks off clusters, and taking running ones off too."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gpuyard_cli.support.options import Clusters, Hosts, Json, ProviderConfig, Yes
 from gpuyard_cli.support.terminal import confirm, show, show_json
 from gpuyard_protocol.errors import InputError
-
-if TYPE_CHECKING:
-    from gpuyard_protocol.model.types import Cluster
-    from gpuyard_provider.context import Provider
 
 
 def cordon(
@@ -53,65 +49,51 @@ def _set(
     yes: bool,
     as_json: bool,
 ) -> None:
-    from gpuyard_provider.admin import register as registering
-    from gpuyard_provider.context import Provider
-
     if hosts and only:
         raise InputError("Name hosts or clusters, not both.")
     if hosts:
-        return _set_hosts(state, config, hosts, yes, as_json)
-    with Provider(config) as provider:
-        clusters = provider.clusters(only or ())
+        _set_hosts(state, config, hosts, yes, as_json)
+    else:
+        _set_clusters(state, config, only or [], yes, as_json)
+
+
+def _set_clusters(state: str, config: Path | None, only: list[int], yes: bool, as_json: bool) -> None:
+    from gpuyard_provider.admin import cordons
+    from gpuyard_provider.admin.session import open_provider
+
+    with open_provider(config) as provider:
+        clusters = provider.clusters(only)
         if state == "draining":
-            _confirm_losses(provider, clusters, yes)
+            _confirm_losses(cordons.losses_of_draining(provider, clusters), yes)
         if state == "uncordoned":
-            for cluster in clusters:
-                provider.journal.uncordon(cluster.index)
+            cordons.uncordon(provider, clusters)
         else:
-            registering.cordon(provider, clusters, drain=state == "draining")
+            cordons.cordon(provider, clusters, drain=state == "draining")
     indexes = [cluster.index for cluster in clusters]
     if as_json:
         show_json({"state": state, "clusters": indexes})
     else:
         show(f"{state.capitalize()}: {', '.join(f'cluster {index}' for index in indexes) or 'no cluster'}.")
-    return None
 
 
 def _set_hosts(state: str, config: Path | None, hosts: list[str], yes: bool, as_json: bool) -> None:
-    from gpuyard_provider.admin.fleet import require_hosts
-    from gpuyard_provider.context import Provider
-    from gpuyard_provider.model.fleet import hosts_of
+    from gpuyard_provider.admin import cordons
+    from gpuyard_provider.admin.session import open_provider
 
-    with Provider(config) as provider:
-        require_hosts(provider, set(hosts) - provider.journal.host_cordons().keys())
+    with open_provider(config) as provider:
+        cordons.check_host_names(provider, hosts)
         if state == "draining":
-            runs = [run for run in provider.journal.open_runs() if run.holds_devices]
-            there = {run.task for run in runs if set(hosts_of(run.devices)) & set(hosts)}
-            _confirm_losses(provider, [one for one in provider.clusters() if one.task in there], yes)
-        for host in hosts:
-            if state == "uncordoned":
-                provider.journal.uncordon_host(host)
-            else:
-                provider.journal.cordon_host(host, drain=state == "draining")
+            _confirm_losses(cordons.losses_of_draining(provider, cordons.clusters_on(provider, hosts)), yes)
+        if state == "uncordoned":
+            cordons.uncordon_hosts(provider, hosts)
+        else:
+            cordons.cordon_hosts(provider, hosts, drain=state == "draining")
     if as_json:
         show_json({"state": state, "hosts": hosts})
     else:
         show(f"{state.capitalize()}: {', '.join(hosts)}.")
 
 
-def _confirm_losses(provider: "Provider", clusters: "list[Cluster]", yes: bool) -> None:
-    """A task that can resume is paid for its time, and one that is cancelled stops anyway."""
-    from gpuyard_protocol.chain.rpc.clock import ChainClock
-    from gpuyard_protocol.model.units import format_duration
-
-    reader = provider.reader
-    held = reader.tasks(one.task for one in clusters if one.task is not None)
-    now, losses = ChainClock().now(reader.node.block()), []
-    for task in (task for task in held if not (task.ended or task.terms.resumable or task.cancelled_at)):
-        used = min(max(now - task.assigned_at, 0), task.terms.time_limit)
-        losses.append(
-            f"Task {task.index} cannot resume, so its {format_duration(used)} of work and your "
-            f"{reader.currency.format(used * task.price, 3)} for it are lost."
-        )
+def _confirm_losses(losses: list[str], yes: bool) -> None:
     if losses:
         confirm("\n".join([*losses, "`gpuyard provider cordon` would let running tasks finish."]), yes)

@@ -1,3 +1,5 @@
+"""`gpuyard provider doctor`: the checks of a machine, each with its remedy."""
+
 from dataclasses import asdict
 
 import typer

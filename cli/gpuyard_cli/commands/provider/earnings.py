@@ -1,3 +1,5 @@
+"""`gpuyard provider earnings`: what the machine has earned."""
+
 from typing import Annotated
 
 import typer
@@ -15,14 +17,13 @@ def earnings(
     as_json: Json = False,
 ) -> None:
     """Show what this machine has earned, and where the money is."""
-    from gpuyard_provider.admin.earnings import read_earnings
-    from gpuyard_provider.context import Provider
+    from gpuyard_provider.admin.earnings import read_earnings, withdraw_to_payout
+    from gpuyard_provider.admin.session import open_provider
 
-    with Provider(config) as provider:
+    with open_provider(config) as provider:
         currency, facts = provider.reader.currency, dict[str, object](provider=provider.address)
         if withdraw:
-            sent = provider.funds.withdraw(to=provider.reader.payout(provider.address))
-            facts["withdrawn"] = Money(sent, currency)
+            facts["withdrawn"] = Money(withdraw_to_payout(provider), currency)
         found = read_earnings(provider)
     facts |= {"tasks": found.tasks, "earned": Money(found.earned, currency)}
     facts |= {"balance": Money(found.balance, currency), "stake": Money(found.stake, currency)}

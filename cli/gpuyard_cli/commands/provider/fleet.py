@@ -17,14 +17,12 @@ def pin(
     as_json: Json = False,
 ) -> None:
     """Run a cluster's tasks only on these hosts of a fleet."""
-    from gpuyard_provider.admin.fleet import require_hosts
-    from gpuyard_provider.context import Provider
+    from gpuyard_provider.admin import fleet
+    from gpuyard_provider.admin.session import open_provider
 
     names = list(dict.fromkeys(hosts or ()))
-    with Provider(config) as provider:
-        provider.clusters([cluster])
-        require_hosts(provider, names)
-        provider.journal.pin(cluster, names)
+    with open_provider(config) as provider:
+        fleet.pin(provider, cluster, names)
     if as_json:
         show_json({"cluster": cluster, "hosts": names})
     else:
@@ -35,11 +33,11 @@ def accept(
     task: Annotated[int, typer.Argument(metavar="TASK")], config: ProviderConfig = None, as_json: Json = False
 ) -> None:
     """Say yes to a fleet's proposal to move a task."""
-    from gpuyard_provider.admin import fleet as orders
-    from gpuyard_provider.context import Provider
+    from gpuyard_provider.admin import fleet
+    from gpuyard_provider.admin.session import open_provider
 
-    with Provider(config) as provider:
-        proposal = orders.accept(provider, task)
+    with open_provider(config) as provider:
+        proposal = fleet.accept(provider, task)
     if as_json:
         show_json({"task": task, "proposal": proposal})
     else:
@@ -48,7 +46,7 @@ def accept(
 
 def meter() -> None:
     """Print your own load on this host, each second. A fleet runs this on each of its hosts."""
-    from gpuyard_provider.fleet.node_agent import readings
+    from gpuyard_provider.admin.meter import meter_lines
 
-    for reading in readings():
-        print(reading.model_dump_json(), flush=True)
+    for line in meter_lines():
+        print(line, flush=True)

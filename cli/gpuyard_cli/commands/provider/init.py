@@ -1,3 +1,5 @@
+"""`gpuyard provider init`: from a bare machine to a config and a key."""
+
 import os
 from collections import Counter
 from typing import Annotated, Literal
@@ -47,13 +49,11 @@ def init(
     from gpuyard_cli.views.clusters import show_clusters
     from gpuyard_protocol.local.keys import key_from_environment
     from gpuyard_protocol.model.gpus import gpu_name
-    from gpuyard_provider.admin.init import initialise
-    from gpuyard_provider.config import provider_files
-    from gpuyard_provider.context import Provider
+    from gpuyard_provider.admin.init import existing_config, initialise
 
-    files, facts = provider_files(config), dict[str, object]()
-    if price is not None and files.config.exists():
-        tell(f"Going on with {files.config} as it is.")
+    facts: dict[str, object] = {}
+    if price is not None and (existing := existing_config(config)):
+        tell(f"Going on with {existing} as it is.")
     else:
         jobs = {"engine": engine or os.environ.get("DOCKER_HOST") or None} | (
             {"network": network} if network else {}
@@ -70,7 +70,8 @@ def init(
             settings={"jobs": jobs, "machine": {"shapes": sizes}} | ({"fleet": {}} if kubernetes else {}),
         )
         devices = Counter(gpu_name(device.gpu_id) for device in made.machine.devices)
-        facts = {"address": made.address, "config": str(files.config), "gateway": made.config.gateway.url}
+        facts = {"address": made.address, "config": str(made.files.config)}
+        facts["gateway"] = made.config.gateway.url
         facts |= {"network": made.config.jobs.network, "devices": devices}
         if not as_json:
             show_fields(facts | {"devices": ", ".join(f"{count} {name}" for name, count in devices.items())})
@@ -83,11 +84,10 @@ def init(
     if price is None:
         tell("Next, run `gpuyard provider register --price P`. It says how much coin that address needs.")
     else:
-        with Provider(config) as provider:
-            listed = list_clusters(provider, price, yes=yes)
-            facts |= {"address": provider.address, "clusters": [cluster.index for cluster in listed]}
-            if not as_json:
-                show_clusters(listed, provider.reader.currency, as_json=False)
+        listing = list_clusters(config, price, yes=yes)
+        facts |= {"address": listing.address, "clusters": [cluster.index for cluster in listing.clusters]}
+        if not as_json:
+            show_clusters(listing.clusters, listing.currency, as_json=False)
         tell("Start the daemon with `gpuyard provider run`, or `gpuyard provider install-service`.")
     if as_json:
         show_json(facts)

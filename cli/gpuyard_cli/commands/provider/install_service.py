@@ -1,3 +1,5 @@
+"""`gpuyard provider install-service`: the daemon's systemd unit."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -19,16 +21,15 @@ def install_service(
     import shlex
     import sys
 
-    from gpuyard_provider.admin.systemd import password_environment, unit_name, unit_text
-    from gpuyard_provider.config import provider_files
+    from gpuyard_provider.admin.systemd import systemd_unit
 
-    files = provider_files(config)
-    text, unit = unit_text(files, files.read_config()), folder / unit_name(files)
+    unit = systemd_unit(config)
     if only_print:
-        show(text.rstrip())
+        show(unit.text.rstrip())
         return
+    path = folder / unit.name
     try:
-        unit.write_text(text)
+        path.write_text(unit.text)
     except PermissionError:
         again = [
             sys.executable,
@@ -37,12 +38,10 @@ def install_service(
             "provider",
             "install-service",
             "--config",
-            str(files.config),
+            str(unit.config),
         ]
-        raise Error(f"Only root may write {unit}. Run:\nsudo {shlex.join(again)}") from None
-    tell(f"Wrote {unit}.")
-    if not files.password.exists():
-        tell(
-            f"Put GPUYARD_PASSWORD=… in {password_environment(files)}, which only you should be able to read."
-        )
+        raise Error(f"Only root may write {path}. Run:\nsudo {shlex.join(again)}") from None
+    tell(f"Wrote {path}.")
+    if unit.password_file:
+        tell(f"Put GPUYARD_PASSWORD=… in {unit.password_file}, which only you should be able to read.")
     tell(f"Start it with `sudo systemctl daemon-reload && sudo systemctl enable --now {unit.name}`.")

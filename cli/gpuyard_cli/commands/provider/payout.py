@@ -1,4 +1,5 @@
-from contextlib import closing
+"""`gpuyard provider payout`: the account that gets the earnings."""
+
 from typing import Annotated
 
 import typer
@@ -17,27 +18,22 @@ def payout(
     """Show or name the account that gets the earnings. Only that account can change it again."""
     from gpuyard_cli.support.connection import unlock_key
     from gpuyard_cli.support.recipients import check_recipient
-    from gpuyard_protocol.chain.tx.sender import Sender
     from gpuyard_protocol.model.addresses import parse_address
-    from gpuyard_provider.context import Provider
+    from gpuyard_provider.admin.earnings import set_payout
+    from gpuyard_provider.admin.session import open_provider
 
     wanted = address and parse_address(address)
-    with Provider(config) as provider:
+    with open_provider(config) as provider:
         present = provider.reader.payout(provider.address)
         if wanted and wanted != present:
             warning = check_recipient(provider.reader, wanted)
-            call = provider.calls.set_payout(provider.address, wanted)
             key = provider.account if present == provider.address else unlock_key()
             if key.address != present:
                 raise Error(
                     f"Only {present} can change the payout address. Use its key as GPUYARD_PRIVATE_KEY."
                 )
             confirm(f"Earnings and stake will be {wanted}'s, and only its key can undo that.{warning}", yes)
-            if key is provider.account:
-                provider.sender.transact(call)
-            else:
-                with closing(Sender(provider.reader.node, key)) as sender:
-                    sender.transact(call)
+            set_payout(provider, wanted, key)
             if provider.funds.in_market():
                 tell("The daemon's key still has a balance. `provider earnings --withdraw` sends it on.")
     report({"provider": provider.address, "payout": wanted or present}, as_json)

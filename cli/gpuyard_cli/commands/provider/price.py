@@ -1,3 +1,5 @@
+"""`gpuyard provider price`: what the clusters ask."""
+
 from typing import Annotated, Literal
 
 import typer
@@ -23,25 +25,23 @@ def price(
 ) -> None:
     """Show or change what the clusters ask. A task in hand keeps its price."""
     from gpuyard_cli.views.clusters import show_clusters
-    from gpuyard_provider.context import Provider
+    from gpuyard_provider.admin.register import set_offers
+    from gpuyard_provider.admin.session import open_provider
 
     longest = longest_task and parse_duration(longest_task)
-    with Provider(config) as provider:
-        currency, changes = provider.reader.currency, []
+    with open_provider(config) as provider:
+        currency = provider.reader.currency
         clusters = provider.clusters(cluster or ())
-        sizes = {one.gpu_class.size for one in clusters}
+        sizes = {listed.gpu_class.size for listed in clusters}
         if per_hour is not None and per is None and len(sizes if cluster else sizes | {1}) > 1:
             raise InputError(
                 f"A cluster here has {max(sizes)} GPUs. Add `--per gpu` or `--per cluster` to say what the "
                 "price is for."
             )
-        for one in clusters:
-            count = one.gpu_class.size if per == "gpu" else 1
-            offer = (
-                one.price if per_hour is None else currency.parse_price(per_hour) * count,
-                longest or one.longest_task,
-            )
-            if offer != (one.price, one.longest_task):
-                changes.append(provider.calls.set_offer(one.index, *offer))
-        provider.transact_all(changes)
+        offers = []
+        for listed in clusters:
+            count = listed.gpu_class.size if per == "gpu" else 1
+            per_second = listed.price if per_hour is None else currency.parse_price(per_hour) * count
+            offers.append((listed, per_second, longest or listed.longest_task))
+        set_offers(provider, offers)
         show_clusters(provider.clusters(cluster or ()), currency, as_json)

@@ -1,3 +1,5 @@
+"""`gpuyard provider register`: listing GPUs as clusters."""
+
 from typing import Annotated
 
 import typer
@@ -28,12 +30,11 @@ def register(
     """List this machine's GPUs as clusters, and make good any stake that was lost."""
     from gpuyard_cli.commands.provider.listing import list_clusters
     from gpuyard_cli.views.clusters import show_clusters
-    from gpuyard_provider.context import Provider
 
-    with Provider(config) as provider:
-        currency = provider.reader.currency
-        listed = list_clusters(
-            provider, price, yes=yes, gpu=gpu, count=count, longest_task=longest_task, take_over=take_over
-        )
-    show_clusters(listed, currency, as_json)
-    tell("They open when `gpuyard provider run` runs." if listed else "Every GPU is listed already.")
+    listing = list_clusters(
+        config, price, yes=yes, gpu=gpu, count=count, longest_task=longest_task, take_over=take_over
+    )
+    show_clusters(listing.clusters, listing.currency, as_json)
+    tell(
+        "They open when `gpuyard provider run` runs." if listing.clusters else "Every GPU is listed already."
+    )

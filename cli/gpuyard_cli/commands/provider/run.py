@@ -1,3 +1,5 @@
+"""`gpuyard provider run`: the daemon."""
+
 from typing import Annotated, Literal
 
 import typer
@@ -13,9 +15,7 @@ def run(
     ] = "text",
 ) -> None:
     """Run the daemon. Jobs outlive it."""
-    from gpuyard_provider.context import Provider
-    from gpuyard_provider.daemon.main import run_daemon
+    from gpuyard_provider.admin.session import serve
 
     start_service_log(as_json=log_format == "json")
-    with Provider(config) as provider:
-        run_daemon(provider)
+    serve(config)

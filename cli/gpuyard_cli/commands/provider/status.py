@@ -1,12 +1,12 @@
-from typing import TYPE_CHECKING, Annotated, Literal
+"""`gpuyard provider status`: what the daemon sees."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
 
 import typer
 
 from gpuyard_cli.support.options import Json, ProviderConfig
 from gpuyard_cli.support.terminal import show, show_json, show_table
-
-if TYPE_CHECKING:
-    from gpuyard_provider.status.records import Record
 
 # The records of a table are those of its kind that have its first field.
 _TABLES = [
@@ -30,30 +30,28 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show the machine, its clusters and its tasks, as the daemon sees them."""
-    from gpuyard_provider.config import provider_files
-    from gpuyard_provider.status.records import read_status
+    from gpuyard_provider.admin.status import current_status
 
-    files = provider_files(config)
-    records = read_status(files.status(files.read_config()))
+    records = current_status(config)
     if as_json:
         show_json([record.flat() for record in records])
     elif form == "lines":
         show("\n".join(record.line() for record in records))
     else:
-        _show_tables(records)
+        _show_tables([record.flat() for record in records])
 
 
-def _show_tables(records: "list[Record]") -> None:
-    if records[0].reason and all(records[0].reason != one.reason for one in records[1:2]):
-        show(f"Note: {records[0].reason}\n")
+def _show_tables(records: Sequence[Mapping[str, object]]) -> None:
+    if (note := records[0]["reason"]) and all(note != member["reason"] for member in records[1:2]):
+        show(f"Note: {note}\n")
     for kind, names, reason in _TABLES:
-        rows = [record for record in records if record.kind == kind and names[0] in record.fields]
+        rows = [record for record in records if record["kind"] == kind and names[0] in record]
         if not rows:
             continue
         if kind != "member":
             show("")
-        reasons = [reason] if reason and any(row.reason for row in rows) else []
-        cells = [[*(row.fields[name] for name in names), *(row.reason for _ in reasons)] for row in rows]
+        reasons = [reason] if reason and any(row["reason"] for row in rows) else []
+        cells = [[*(row[name] for name in names), *(row["reason"] for _ in reasons)] for row in rows]
         show_table([name.replace("_", " ") for name in (*names, *reasons)], cells)
         if kind == "proposal":
             show("`gpuyard provider accept TASK` says yes.")

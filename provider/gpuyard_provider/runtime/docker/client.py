@@ -56,10 +56,10 @@ class DockerClient:
             first = connection.sock  # The connection lets go of it at an answer with `Connection: close`.
 
             def cut() -> None:
-                for one in {first, connection.sock} - {None}:
+                for sock in {first, connection.sock} - {None}:
                     with suppress(OSError):
                         # A TLS socket's own method would have later reads give what is still encrypted.
-                        socket.socket.shutdown(one, socket.SHUT_RDWR)
+                        socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
             yield api, cut
 

@@ -40,6 +40,9 @@ _NETWORKS = {
 
 
 class DockerRuntime:
+    containers_outlive_api = False
+    poll_seconds = 0.05
+
     def __init__(self, host: str | None, owner: str, sandbox: Sandbox) -> None:
         """`owner` marks our containers, so that providers can share an engine."""
         self._engine = DockerClient(host)
@@ -68,12 +71,14 @@ class DockerRuntime:
                 f"The engine has no runtime {wanted}. Add it to the engine, or unset jobs.runtime."
             )
         keeps = podman or bool(info.get("LiveRestoreEnabled"))
-        epoch = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else ""
+        boot_id = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else ""
         if not keeps:
             with self._engine() as api:  # Docker makes this network anew at each start.
-                epoch += "".join(one["Id"] for one in api.networks(["bridge"]) if one["Name"] == "bridge")
+                boot_id += "".join(
+                    network["Id"] for network in api.networks(["bridge"]) if network["Name"] == "bridge"
+                )
         name = "Podman" if podman else "Docker"
-        return Engine(name, info["ServerVersion"], Path(info["DockerRootDir"]), keeps, epoch)
+        return Engine(name, info["ServerVersion"], Path(info["DockerRootDir"]), keeps, boot_id)
 
     def accept(self, grant: Grant) -> None:
         version = self._engine.podman_version
@@ -214,7 +219,9 @@ class DockerRuntime:
     def disk_use(self) -> dict[str, int]:
         with self._engine() as api:
             found = api.df()
-        sizes = [(one["Names"][0], one.get("SizeRw")) for one in found.get("Containers") or []]
+        sizes = [
+            (container["Names"][0], container.get("SizeRw")) for container in found.get("Containers") or []
+        ]
         for volume in found.get("Volumes") or []:
             size = (volume.get("UsageData") or {}).get("Size")
             if size and self._engine.podman_version and self._ours.fullmatch(volume["Name"]):
@@ -230,7 +237,10 @@ class DockerRuntime:
 
     def container_ids(self) -> set[str]:
         with self._engine() as api:
-            return {one["Id"] for one in api.containers(filters={"label": f"{OWNER_LABEL}={self._owner}"})}
+            return {
+                container["Id"]
+                for container in api.containers(filters={"label": f"{OWNER_LABEL}={self._owner}"})
+            }
 
     def read_folder(self, run: str, folder: str) -> Iterator[bytes]:
         path = f"containers/{self._name(run, Phase.TRAIN)}/archive"
@@ -240,7 +250,7 @@ class DockerRuntime:
     def runs(self) -> set[str]:
         with self._engine() as api:
             containers = api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self._owner}"})
-        names = [*(one["Names"][0] for one in containers), *self._volumes(self._prefix)]
+        names = [*(container["Names"][0] for container in containers), *self._volumes(self._prefix)]
         return {ours[1] for name in names if (ours := self._ours.fullmatch(name))}
 
     def remove(self, run: str) -> None:

@@ -132,7 +132,7 @@ def _ulimits(largest_file: int, podman: bool) -> list[dict[str, Any]]:
     limits = {"core": 0, "fsize": largest_file, "nofile": open_files}
     if podman:  # Given any, it forgets the owner's defaults and asks for more than some hosts allow.
         limits["nproc"] = min(resource.getrlimit(resource.RLIMIT_NPROC)[1] % 2**64, _SMALLEST_PID_MAX)
-    return [{"Name": name, "Soft": most, "Hard": most} for name, most in limits.items()]
+    return [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in limits.items()]
 
 
 def _device_requests(grant: Grant, podman: bool) -> list[dict[str, Any]]:

@@ -36,7 +36,11 @@ class Access:
 
     def headers(self) -> dict[str, str]:
         """Asked for each time, as tokens expire."""
-        return {one["key"]: one["value"] for one in self.settings.auth_settings().values() if one["value"]}
+        return {
+            setting["key"]: setting["value"]
+            for setting in self.settings.auth_settings().values()
+            if setting["value"]
+        }
 
 
 class Api:
@@ -58,7 +62,7 @@ class Api:
         """Those of each object, without the weight of the rest."""
         accept = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
         found = self._request("GET", path, accept, params={"labelSelector": selector})
-        return [one["metadata"]["labels"] for one in found["items"] or ()]
+        return [item["metadata"]["labels"] for item in found["items"] or ()]
 
     def create(self, path: str, body: Object) -> bool:
         """Returns False if it was there already."""

@@ -17,7 +17,7 @@ _LEFT_FREE = 2**28
 
 
 @dataclass(frozen=True)
-class Spool:
+class DataStaging:
     folder: Path
 
     def find(self, run: str) -> Path | None:

@@ -25,7 +25,7 @@ _MAX_READ = 2**16
 class Execution:
     """Iterate for its output. `code` and `errors` are then set.
 
-    `look` is called every few seconds, and may raise: a dead host closes no connection.
+    `on_poll` is called every few seconds, and may raise: a dead host closes no connection.
     """
 
     api: Api
@@ -33,7 +33,7 @@ class Execution:
     container: str
     command: Sequence[str]
     given: Iterable[bytes] | None = None
-    look: Callable[[], object] = bool
+    on_poll: Callable[[], object] | None = None
     timeout: float = float("inf")
     code: int = -1
     errors: bytes = b""
@@ -84,11 +84,12 @@ class Execution:
         from websocket import WebSocketTimeoutException
 
         connection.settimeout(_POLL_SECONDS)
-        began = looked = time.monotonic()
+        began = polled = time.monotonic()
         while True:
-            if (now := time.monotonic()) - looked >= _POLL_SECONDS:
-                looked = now
-                self.look()
+            now = time.monotonic()
+            if self.on_poll and now - polled >= _POLL_SECONDS:
+                polled = now
+                self.on_poll()
             if now - began > self.timeout:
                 raise EngineHangsError(f"A command in {self.pod} does not end.")
             try:

@@ -87,7 +87,9 @@ class RegistryImages:
             digest = repository.digest()  # Each time, as it also shows that this login may have the image.
             manifest = self._read(repository, "manifests", digest, _Manifest)
             builds = {
-                one.platform.architecture: one for one in manifest.manifests if one.platform.os == "linux"
+                variant.platform.architecture: variant
+                for variant in manifest.manifests
+                if variant.platform.os == "linux"
             }
             if part := builds.get(architecture or next(iter(builds), "")):
                 manifest = self._read(repository, "manifests", part.digest, _Manifest)
@@ -105,7 +107,7 @@ class RegistryImages:
             settings.entrypoint or (),
             settings.command or (),
         )
-        return Build(f"{image.repository}@{digest}", sum(one.size for one in manifest.layers), facts)
+        return Build(f"{image.repository}@{digest}", sum(layer.size for layer in manifest.layers), facts)
 
     def _read(self, repository: Repository, kind: str, digest: str, model: type[T]) -> T:
         if isinstance(known := self._documents.get((kind, digest)), model):

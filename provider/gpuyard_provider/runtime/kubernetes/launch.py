@@ -13,30 +13,30 @@ from gpuyard_provider.model.runtime import EngineError, Step
 from gpuyard_provider.runtime.entrypoint import environment_of, words_of
 from gpuyard_provider.runtime.kubernetes import scripts
 from gpuyard_provider.runtime.kubernetes.images import Build
-from gpuyard_provider.runtime.kubernetes.pod_group import Group
+from gpuyard_provider.runtime.kubernetes.pod_group import PodGroup
 from gpuyard_provider.runtime.kubernetes.pods import Pod
 
-_ROOM_SECONDS, _KEEPER_SECONDS = 45, 180
+_ROOM_SECONDS, _SIDECAR_SECONDS = 45, 180
 # Kubernetes shows no progress of a pull. It tries a failed one again after 10 seconds.
 _PULL_SECONDS, _RETRY_SECONDS = 3600, 20
 _UNPACK_SECONDS = 600
-_FENCE_TRIES = 5
+_ISOLATION_TRIES = 5
 _MASTER_PORT = 29500
 
 
 @dataclass(frozen=True)
-class Launching:
+class PodLauncher:
     """`data` is what the data container has left."""
 
-    group: Group
+    group: PodGroup
     step: Step
     data: Path | None
-    is_fenced: bool
+    is_isolated: bool
     has_nvidia_gpus: bool
 
     def wait(self) -> list[Pod]:
         """None of them if the step is abandoned."""
-        began, failing_since, has_keepers = time.monotonic(), None, False
+        began, failing_since, has_sidecars = time.monotonic(), None, False
         while not self.step.is_abandoned():
             pods, now = self.group.whole(), time.monotonic()
             for pod in pods:
@@ -50,8 +50,8 @@ class Launching:
                     )
             if all(pod.is_up for pod in pods):
                 return pods
-            if now - began > _KEEPER_SECONDS and not has_keepers:
-                has_keepers = all(map(self._check_keeper, pods))
+            if now - began > _SIDECAR_SECONDS and not has_sidecars:
+                has_sidecars = all(map(self._check_sidecar, pods))
             if now - began > _PULL_SECONDS:
                 raise RunError(
                     Reason.PROVIDER_FAILED, Cause.PULL_STALLED, "the job's pod has not started in an hour"
@@ -63,8 +63,8 @@ class Launching:
         for pod, build in zip(pods, builds, strict=True):
             if self.group.succeeds(pod, f"test -e {scripts.CONTROL}/job"):
                 continue
-            if self.is_fenced:
-                self._check_fence(pod)
+            if self.is_isolated:
+                self._check_isolation(pod)
             if self.step.grant.nvidia and self.has_nvidia_gpus:
                 self._check_gpus(pod)
             if self.data:
@@ -76,7 +76,7 @@ class Launching:
             )
             start_in = "/code" if "code" in self.step.folders else None
             script = scripts.job(words_of(self.step, build.facts), env, start_in, self.step.limits).encode()
-            self._send(pod, scripts.brief(len(script), self.step.limits), iter([script]))
+            self._send(pod, scripts.store_job(len(script), self.step.limits), iter([script]))
 
     def _group_env(self, pods: Sequence[Pod], pod: Pod) -> dict[str, str]:
         """What torchrun reads. An address and not a name, as a job has no use of the cluster's DNS."""
@@ -88,7 +88,7 @@ class Launching:
         meeting = {"MASTER_ADDR": pods[0].address, "MASTER_PORT": _MASTER_PORT}
         return {f"PET_{name}": str(value) for name, value in (facts | meeting).items()}
 
-    def _check_keeper(self, pod: Pod) -> bool:
+    def _check_sidecar(self, pod: Pod) -> bool:
         """Its status looks the same during a long pull as on a node that can start nothing."""
         try:
             return self.group.succeeds(pod, "true")
@@ -105,11 +105,11 @@ class Launching:
             problem = f"{pod.host} gives the job no GPU. Its provider may have to set jobs.runtime to nvidia"
             raise RunError(Reason.PROVIDER_FAILED, Cause.POD_REFUSED, problem)
 
-    def _check_fence(self, pod: Pod) -> None:
+    def _check_isolation(self, pod: Pod) -> None:
         """A policy takes a moment to apply, and some network plugins leave a pod's own node open."""
         node = self.group.nodes.all.get(pod.host)
-        tries = [scripts.reaches(one, node.kubelet_port) for one in node.addresses] if node else []
-        for _ in range(_FENCE_TRIES):
+        tries = [scripts.reaches(address, node.kubelet_port) for address in node.addresses] if node else []
+        for _ in range(_ISOLATION_TRIES):
             if not self.group.succeeds(pod, " || ".join([*tries, "false"])):
                 return
             time.sleep(0.5)

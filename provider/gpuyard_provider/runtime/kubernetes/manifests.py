@@ -23,7 +23,7 @@ from gpuyard_provider.runtime.kubernetes.nodes import OUR_TAINT
 OWNER, RUN, PHASE, RANK, RANKS, DISK = (
     f"gpuyard/{name}" for name in ("owner", "run", "phase", "rank", "ranks", "disk")
 )
-JOB, KEEPER = "job", "keeper"
+JOB, SIDECAR = "job", "keeper"  # Running pods of earlier releases have these names.
 
 _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 _FETCH_SECONDS = 120
@@ -69,7 +69,7 @@ class Manifests:
                 {"key": key, "operator": "Exists"} for key in (OUR_TAINT, self.fleet.gpu_resource)
             ],
             "imagePullSecrets": [{"name": self.name(step.run, step.phase)}] if step.login else [],
-            "containers": [self._keeper(paths), self._job(step, build, paths)],
+            "containers": [self._sidecar(paths), self._job(step, build, paths)],
             "volumes": [
                 {"name": "control", "emptyDir": {"medium": "Memory"}},
                 {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(step.limits.memory // 2)}},
@@ -79,7 +79,7 @@ class Manifests:
         if self.jobs.network == "internet":
             spec |= {
                 "dnsPolicy": "None",
-                "dnsConfig": {"nameservers": [str(one) for one in self.jobs.dns[:3]]},
+                "dnsConfig": {"nameservers": [str(server) for server in self.jobs.dns[:3]]},
             }
         metadata = {
             "name": f"{self.name(step.run, step.phase)}-{rank}",
@@ -101,12 +101,14 @@ class Manifests:
         open_to: list[Object] = [own]
         if self.jobs.network == "internet":
             closed = [
-                one for one in (*closed_networks(), *map(ip_network, nodes)) if isinstance(one, IPv4Network)
+                network
+                for network in (*closed_networks(), *map(ip_network, nodes))
+                if isinstance(network, IPv4Network)
             ]
             open_to.append(
                 {"ipBlock": {"cidr": "0.0.0.0/0", "except": list(map(str, collapse_addresses(closed)))}}
             )
-            open_to += [{"ipBlock": {"cidr": one}} for one in self.jobs.allow_networks]
+            open_to += [{"ipBlock": {"cidr": network}} for network in self.jobs.allow_networks]
         rules = {
             "policyTypes": ["Ingress", "Egress"],
             "ingress": [{"from": [own]}],
@@ -114,15 +116,15 @@ class Manifests:
         }
         return {"metadata": {"name": self.name(run), "labels": self.labels(run)}, "spec": own | rules}
 
-    def _keeper(self, paths: dict[str, str]) -> Object:
+    def _sidecar(self, paths: dict[str, str]) -> Object:
         log_limit = parse_size(self.jobs.log_limit)
         mounts = {"control": scripts.CONTROL, "store": scripts.STORE} | {
-            one: f"/folders/{one}" for one in paths
+            folder: f"/folders/{folder}" for folder in paths
         }
         return {
-            "name": KEEPER,
+            "name": SIDECAR,
             "image": self.fleet.helper_image,
-            "command": _literal("sh", "-c", scripts.keep(log_limit), scripts.KEEP_NAME),
+            "command": _literal("sh", "-c", scripts.sidecar(log_limit), scripts.SIDECAR_NAME),
             # A kubelet starts the next container only after this, and a second sooner than after an init one.
             "lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", scripts.IS_READY]}}},
             "resources": {
@@ -134,14 +136,14 @@ class Manifests:
         }
 
     def _job(self, step: Step, build: Build, paths: dict[str, str]) -> Object:
-        most, gpus = step.limits, len(step.grant.nvidia)
+        share, gpus = step.limits, len(step.grant.nvidia)
         env = dict.fromkeys(blanked_variables(build.facts), "") | {"NVIDIA_VISIBLE_DEVICES": "none"}
         if gpus:
             del env["NVIDIA_VISIBLE_DEVICES"]  # The device plugin sets it, and ours would win.
-        limits = {"cpu": _cores(most.cpus), "memory": str(most.memory)}
+        limits = {"cpu": _cores(share.cpus), "memory": str(share.memory)}
         # Above our own limit, as the kubelet's eviction would cost the job its result.
-        limits["ephemeral-storage"] = str(most.disk * 5 // 4)
-        requests = {"cpu": _cores(most.cpus / 4), "ephemeral-storage": str(most.disk)}
+        limits["ephemeral-storage"] = str(share.disk * 5 // 4)
+        requests = {"cpu": _cores(share.cpus / 4), "ephemeral-storage": str(share.disk)}
         mounts = [
             {"name": name, "mountPath": path, "readOnly": not step.folders.get(name, name != "control")}
             for name, path in (paths | {"control": scripts.CONTROL, "shm": "/dev/shm"}).items()

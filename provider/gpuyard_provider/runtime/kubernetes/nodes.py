@@ -15,8 +15,8 @@ from gpuyard_protocol.model.gpus import CPU, gpu_id, gpu_names
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import parse_duration, parse_size
 from gpuyard_provider.config import FleetConfig, MachineConfig
-from gpuyard_provider.host.machine import PROCESSES_PER_DEVICE, SHARE_OF_MEMORY, Device, Machine
 from gpuyard_provider.model.fleet import Host
+from gpuyard_provider.model.machine import PROCESSES_PER_DEVICE, SHARE_OF_MEMORY, Device, Machine
 from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import Limits
 from gpuyard_provider.runtime.kubernetes.api import Api, ApiError, Object
@@ -84,12 +84,14 @@ class Nodes:
         """`per_device` is the largest share, so that no job is turned away that some host could hold."""
         if (machine := self._machine) is None or not machine.devices:
             hosts = self.hosts()
-            devices = [Device(one, host.model, share=host.share) for host in hosts for one in host.devices]
+            devices = [
+                Device(device, host.model, share=host.share) for host in hosts for device in host.devices
+            ]
             shares = [astuple(host.share) for host in hosts]
-            most = Limits(*map(max, zip((0, 0, 0, 0), *shares, strict=True)))
+            largest = Limits(*map(max, zip((0, 0, 0, 0), *shares, strict=True)))
             remedy = f"No node has GPUs or slots for rent. Run `kubectl label node NAME {MODEL_LABEL}=MODEL`."
             missing = None if devices else self.problem or remedy
-            self._machine = machine = Machine(tuple(devices), most, missing)
+            self._machine = machine = Machine(tuple(devices), largest, missing)
         return machine
 
     def follow(self, stopping: threading.Event, changed: Callable[[], None]) -> None:
@@ -125,7 +127,7 @@ class Nodes:
             if event["type"] == "ERROR":
                 raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
             node = self._read(event["object"])
-            others = {name: one for name, one in self.all.items() if name != node.host.name}
+            others = {name: other for name, other in self.all.items() if name != node.host.name}
             self._keep(others if event["type"] == "DELETED" else others | {node.host.name: node})
             changed()
 
@@ -166,13 +168,18 @@ class Nodes:
         host = Host(
             name, model, gpus, share, status.get("nodeInfo", {}).get("architecture", ""), cordon=cordon
         )
-        addresses = tuple(one["address"] for one in status.get("addresses", ()) if one["type"].endswith("IP"))
+        addresses = tuple(
+            address["address"] for address in status.get("addresses", ()) if address["type"].endswith("IP")
+        )
         port = status.get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port", 10250)
         return Node(host, cpus, memory, disk, addresses, port, sick, self._unready_since(name, status))
 
     def _unready_since(self, name: str, status: Object) -> float | None:
         """By our own clock, so that a new daemon or a returning API server gives a node time to report."""
-        if any((one["type"], one["status"]) == ("Ready", "True") for one in status.get("conditions", ())):
+        if any(
+            (condition["type"], condition["status"]) == ("Ready", "True")
+            for condition in status.get("conditions", ())
+        ):
             return None
         known = (self._nodes or {}).get(name) if self.problem is None else None
         return (known and known.unready_since) or time.monotonic()
@@ -181,14 +188,14 @@ class Nodes:
         if spec.get("unschedulable"):
             return "it is cordoned in Kubernetes"
         harmless = (OUR_TAINT, self._config.gpu_resource, *_TAINTS_OF_STATE)
-        taints = [one["key"] for one in spec.get("taints", ()) if one["effect"] != "PreferNoSchedule"]
+        taints = [taint["key"] for taint in spec.get("taints", ()) if taint["effect"] != "PreferNoSchedule"]
         return next((f"it has the taint {key}" for key in taints if key not in harmless), None)
 
     def _share(self, cpus: float, memory: int, disk: int, count: int) -> Limits:
-        most = self._limits
+        caps = self._limits
         return Limits(
-            min(most.cpus or cpus, cpus) / count,
-            min(parse_size(most.memory) if most.memory else int(memory * SHARE_OF_MEMORY), memory) // count,
-            min(parse_size(most.disk) if most.disk else disk // 2, disk * 3 // 4) // count,
-            most.processes // count if most.processes else PROCESSES_PER_DEVICE,
+            min(caps.cpus or cpus, cpus) / count,
+            min(parse_size(caps.memory) if caps.memory else int(memory * SHARE_OF_MEMORY), memory) // count,
+            min(parse_size(caps.disk) if caps.disk else disk // 2, disk * 3 // 4) // count,
+            caps.processes // count if caps.processes else PROCESSES_PER_DEVICE,
         )

@@ -13,7 +13,7 @@ from gpuyard_provider.model.runtime import EngineError, EngineHangsError, Exit, 
 from gpuyard_provider.runtime.kubernetes import scripts
 from gpuyard_provider.runtime.kubernetes.api import Api
 from gpuyard_provider.runtime.kubernetes.exec import Execution
-from gpuyard_provider.runtime.kubernetes.manifests import JOB, KEEPER, RANKS
+from gpuyard_provider.runtime.kubernetes.manifests import JOB, RANKS, SIDECAR
 from gpuyard_provider.runtime.kubernetes.nodes import Nodes
 from gpuyard_provider.runtime.kubernetes.pods import Pod
 
@@ -23,7 +23,7 @@ _KILLED = (137, 143)
 
 
 @dataclass(frozen=True)
-class Group:
+class PodGroup:
     api: Api
     nodes: Nodes
     path: str
@@ -53,17 +53,17 @@ class Group:
         return pods[0]
 
     def is_within_reach(self, pod: Pod) -> bool:
-        return pod.has_keeper and not self.nodes.is_lost(pod.host)
+        return pod.has_sidecar and not self.nodes.is_lost(pod.host)
 
     def check_host(self, pod: Pod) -> None:
         if pod.host:
             self.nodes.require(pod.host)
 
     def script(self, pod: Pod, script: str, given: Iterable[bytes] | None = None) -> Execution:
-        """In the keeper, where the job cannot interfere."""
+        """In the sidecar, where the job cannot interfere."""
         command = ["sh", "-c", script]
         return Execution(
-            self.api, f"{self.path}/{pod.name}", KEEPER, command, given, lambda: self.check_host(pod)
+            self.api, f"{self.path}/{pod.name}", SIDECAR, command, given, lambda: self.check_host(pod)
         )
 
     def in_job(self, pod: Pod, command: Sequence[str]) -> Execution:
@@ -88,8 +88,8 @@ class Group:
                     raise EngineError(f"The pod {pod.name} takes no signal.")
             except EngineError as error:
                 failures.append(error)
-        for failure in failures:
-            raise failure
+        if failures:
+            raise failures[0]
 
     def output(self) -> Iterator[bytes]:
         """That of rank 0 as it comes, and then that of each other. It is the same whenever it is read."""
@@ -108,7 +108,11 @@ class Group:
             with suppress(EngineError):
                 self.signal(running if failed else (), "give_up")
             return None
-        return min(failed, key=lambda one: (not one.out_of_memory, one.code in _KILLED), default=pods[0].exit)
+        return min(
+            failed,
+            key=lambda outcome: (not outcome.out_of_memory, outcome.code in _KILLED),
+            default=pods[0].exit,
+        )
 
     def stop(self, grace: int) -> None:
         for name, timeout in (("term", grace), ("kill", _KILL_SECONDS)):
@@ -134,13 +138,13 @@ class Group:
             raise EngineHangsError("Kubernetes does not remove a job's pods.")
 
     def _running(self) -> list[Pod]:
-        """A kubelet reports nothing of a pod that it is evicting, so there we ask the keeper."""
+        """A kubelet reports nothing of a pod that it is evicting, so there we ask the sidecar."""
         running = [pod for pod in self.pods() if self.is_within_reach(pod) and not pod.exit]
         return [pod for pod in running if not (pod.is_leaving and self.succeeds(pod, scripts.HAS_ENDED))]
 
-    def _log(self, pod: Pod, look: Callable[[], object]) -> Iterator[bytes]:
+    def _log(self, pod: Pod, on_poll: Callable[[], object]) -> Iterator[bytes]:
         execution, size = self.script(pod, scripts.FOLLOW), 0
-        execution.look = look
+        execution.on_poll = on_poll
         for chunk in execution:
             size += len(chunk)
             yield chunk

@@ -9,7 +9,7 @@ from gpuyard_provider.model.run import RunError
 from gpuyard_provider.model.runtime import Exit
 from gpuyard_provider.runtime.errors import pull_failure, start_failure
 from gpuyard_provider.runtime.kubernetes.api import Object
-from gpuyard_provider.runtime.kubernetes.manifests import JOB, KEEPER, RANK
+from gpuyard_provider.runtime.kubernetes.manifests import JOB, RANK, SIDECAR
 
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "RegistryUnavailable")
 _START_FAILED = ("CreateContainerError", "CreateContainerConfigError", "RunContainerError", "StartError")
@@ -41,17 +41,19 @@ class Pod:
 
     @property
     def container_ids(self) -> list[str]:
-        running = [one for one in self._status.get("containerStatuses", ()) if "running" in one["state"]]
-        return [one["containerID"].rpartition("/")[2] for one in running if one["name"] == JOB]
+        running = [
+            state for state in self._status.get("containerStatuses", ()) if "running" in state["state"]
+        ]
+        return [state["containerID"].rpartition("/")[2] for state in running if state["name"] == JOB]
 
     @property
     def is_up(self) -> bool:
         """Whether both containers have started."""
-        return bool(self.address) and self.has_keeper and bool(self.exit or "running" in self._state(JOB))
+        return bool(self.address) and self.has_sidecar and bool(self.exit or "running" in self._state(JOB))
 
     @property
-    def has_keeper(self) -> bool:
-        return "running" in self._state(KEEPER)
+    def has_sidecar(self) -> bool:
+        return "running" in self._state(SIDECAR)
 
     @property
     def is_leaving(self) -> bool:
@@ -84,18 +86,18 @@ class Pod:
             return RunError(
                 Reason.PROVIDER_FAILED, Cause.POD_REFUSED, f"{self.host} has refused the job: {why}"
             )
-        if "terminated" in self._state(KEEPER):
+        if "terminated" in self._state(SIDECAR):
             return RunError(
                 Reason.PROVIDER_FAILED, Cause.HOST_LOST, f"{self.host} has ended the job's containers"
             )
         return None
 
     def start_failure(self, image: object) -> RunError | None:
-        for container in (KEEPER, JOB):
+        for container in (SIDECAR, JOB):
             state = self._state(container)
             facts = state.get("waiting") or state.get("terminated") or {}
             reason, message = facts.get("reason"), str(facts.get("message", ""))
-            if reason in (*_PULL_FAILED, *_START_FAILED) and container == KEEPER:
+            if reason in (*_PULL_FAILED, *_START_FAILED) and container == SIDECAR:
                 problem = f"the provider's helper image does not start: {message[:300]}"
                 return RunError(Reason.PROVIDER_FAILED, Cause.ENGINE_FAILED, problem)
             if reason in _PULL_FAILED:
@@ -110,8 +112,11 @@ class Pod:
 
     def _state(self, container: str) -> Object:
         found = self._status.get("containerStatuses", ())
-        return next((one["state"] for one in found if one["name"] == container), {})
+        return next((state["state"] for state in found if state["name"] == container), {})
 
     def _condition(self, kind: str, status: str) -> Object | None:
         found = self._status.get("conditions", ())
-        return next((one for one in found if (one["type"], one["status"]) == (kind, status)), None)
+        return next(
+            (condition for condition in found if (condition["type"], condition["status"]) == (kind, status)),
+            None,
+        )

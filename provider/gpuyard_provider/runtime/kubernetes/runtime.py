@@ -15,29 +15,32 @@ from gpuyard_provider.model.run import Phase, RunError
 from gpuyard_provider.model.runtime import Activity, Engine, EngineError, Exit, Grant, Step
 from gpuyard_provider.runtime.kubernetes import scripts
 from gpuyard_provider.runtime.kubernetes.api import Api, ApiError
-from gpuyard_provider.runtime.kubernetes.data_staging import Spool
+from gpuyard_provider.runtime.kubernetes.data_staging import DataStaging
 from gpuyard_provider.runtime.kubernetes.images import RegistryImages
-from gpuyard_provider.runtime.kubernetes.launch import Launching
+from gpuyard_provider.runtime.kubernetes.launch import PodLauncher
 from gpuyard_provider.runtime.kubernetes.manifests import DISK, OWNER, PHASE, RUN, Manifests
-from gpuyard_provider.runtime.kubernetes.network_check import try_fence
+from gpuyard_provider.runtime.kubernetes.network_check import find_policy_gap
 from gpuyard_provider.runtime.kubernetes.nodes import Nodes
-from gpuyard_provider.runtime.kubernetes.pod_group import Group
+from gpuyard_provider.runtime.kubernetes.pod_group import PodGroup
 
-_FENCED_SECONDS, _OPEN_SECONDS = 3600, 120
+_ENFORCED_SECONDS, _OPEN_SECONDS = 3600, 120
 _DU_SECONDS = 60
 
 
 class KubeRuntime:
-    def __init__(self, nodes: Nodes, fleet: FleetConfig, jobs: JobsConfig, owner: str, spool: Path) -> None:
+    containers_outlive_api = True
+    poll_seconds = 0.25
+
+    def __init__(self, nodes: Nodes, fleet: FleetConfig, jobs: JobsConfig, owner: str, staging: Path) -> None:
         self.api: Api = nodes.api
         self.nodes = nodes
         self.images = RegistryImages(jobs)
         self._manifests = Manifests(owner, fleet, jobs)
-        self._spool = Spool(spool)
-        self._is_fenced = jobs.network != "trusted"
+        self._staging = DataStaging(staging)
+        self._is_isolated = jobs.network != "trusted"
         self._core = f"/api/v1/namespaces/{fleet.namespace}"
         self._policies = f"/apis/networking.k8s.io/v1/namespaces/{fleet.namespace}/networkpolicies"
-        self._fence: tuple[float, str | None] = 0, None
+        self._policy_check: tuple[float, str | None] = 0, None
 
     def answers(self) -> bool:
         with suppress(EngineError):
@@ -55,20 +58,20 @@ class KubeRuntime:
     def guard_network(self, *, dry_run: bool = False) -> str:
         """Each run has a policy of its own, so this only tries whether policies are enforced."""
         manifests = self._manifests
-        if not self._is_fenced:
+        if not self._is_isolated:
             return "trusted: jobs reach all that a pod can"
-        if time.monotonic() > self._fence[0]:
-            owner, spool = f"{manifests.owner}-check", self._spool.folder / "check"
+        if time.monotonic() > self._policy_check[0]:
+            owner, staging = f"{manifests.owner}-check", self._staging.folder / "check"
             open_jobs = manifests.jobs.model_copy(update={"network": "trusted"})
-            fenced, unfenced = (
-                KubeRuntime(self.nodes, manifests.fleet, jobs, owner, spool)
+            isolated, unrestricted = (
+                KubeRuntime(self.nodes, manifests.fleet, jobs, owner, staging)
                 for jobs in (manifests.jobs, open_jobs)
             )
             # The helper image is the operator's, and may be in a closed range.
-            fenced.images = unfenced.images
-            gap = try_fence(fenced, unfenced, self.nodes.hosts(), manifests.fleet.helper_image)
-            self._fence = time.monotonic() + (_OPEN_SECONDS if gap else _FENCED_SECONDS), gap
-        if gap := self._fence[1]:
+            isolated.images = unrestricted.images
+            gap = find_policy_gap(isolated, unrestricted, self.nodes.hosts(), manifests.fleet.helper_image)
+            self._policy_check = time.monotonic() + (_OPEN_SECONDS if gap else _ENFORCED_SECONDS), gap
+        if gap := self._policy_check[1]:
             raise Error(
                 f"The `{manifests.jobs.network}` network cannot be enforced, as {gap}. Use a network plugin "
                 "that enforces NetworkPolicy, or set jobs.network to `trusted`."
@@ -83,7 +86,7 @@ class KubeRuntime:
         self.accept(step.grant)
         group = self._group(step.run, step.phase)
         if step.phase is Phase.DATA and not group.pods():
-            self._spool.drop(step.run)
+            self._staging.drop(step.run)
         elif step.phase is Phase.TRAIN:
             self._group(step.run, Phase.DATA).remove()
         try:
@@ -107,8 +110,8 @@ class KubeRuntime:
         """A data container has done its work only when /data is safe with us."""
         group = self._group(run, phase)
         outcome = group.exit()
-        if outcome and not outcome.code and phase is Phase.DATA and not self._spool.find(run):
-            self._spool.keep(run, group.folder("data"), int(group.first().label(DISK)))
+        if outcome and not outcome.code and phase is Phase.DATA and not self._staging.find(run):
+            self._staging.keep(run, group.folder("data"), int(group.first().label(DISK)))
         return outcome
 
     def has_restarted(self, run: str, phase: Phase) -> bool | None:
@@ -148,7 +151,7 @@ class KubeRuntime:
         return use
 
     def container_ids(self) -> set[str]:
-        return {one for pod in self._group().pods() for one in pod.container_ids}
+        return {container for pod in self._group().pods() for container in pod.container_ids}
 
     def read_folder(self, run: str, folder: str) -> Iterator[bytes]:
         return self._group(run, Phase.TRAIN).folder(folder)
@@ -156,10 +159,9 @@ class KubeRuntime:
     def runs(self) -> set[str]:
         paths = [f"{self._core}/pods", self._policies]
         found = (labels[RUN] for path in paths for labels in self.api.labels(path, self._group().selector))
-        return {*found, *self._spool.runs()}
+        return {*found, *self._staging.runs()}
 
     def vacate(self, run: str) -> None:
-        """Frees the run's hosts, and keeps its /data for the next."""
         self._group(run).remove()
 
     def remove(self, run: str) -> None:
@@ -167,17 +169,17 @@ class KubeRuntime:
             self._forget_login(run, phase)
         self.vacate(run)
         self.api.delete(f"{self._policies}/{self._manifests.name(run)}")
-        self._spool.drop(run)
+        self._staging.drop(run)
 
     def release(self) -> None:
         """Nothing outlives a run."""
 
-    def _group(self, run: str | None = None, phase: Phase | None = None) -> Group:
+    def _group(self, run: str | None = None, phase: Phase | None = None) -> PodGroup:
         labels = {OWNER: self._manifests.owner, RUN: run, PHASE: phase}
         selector = ",".join(f"{key}={value}" for key, value in labels.items() if value)
-        return Group(self.api, self.nodes, f"{self._core}/pods", selector)
+        return PodGroup(self.api, self.nodes, f"{self._core}/pods", selector)
 
-    def _launch(self, group: Group, step: Step) -> bool:
+    def _launch(self, group: PodGroup, step: Step) -> bool:
         manifests, nodes = self._manifests, self.nodes.all
         for name in step.hosts:
             if not self.nodes.is_current:
@@ -186,7 +188,7 @@ class KubeRuntime:
         builds = [
             self.images.build(step.image, step.login, nodes[name].host.architecture) for name in step.hosts
         ]
-        if self._is_fenced:
+        if self._is_isolated:
             addresses = [address for node in nodes.values() for address in node.addresses]
             self.api.create(self._policies, manifests.policy(step.run, addresses))
         if step.login:
@@ -198,10 +200,10 @@ class KubeRuntime:
                 if error.status not in (403, 422):
                     raise
                 raise RunError(Reason.PROVIDER_FAILED, Cause.ENGINE_FAILED, str(error)) from None
-        data = self._spool.find(step.run) if step.phase is Phase.TRAIN else None
-        launching = Launching(group, step, data, self._is_fenced, manifests.fleet.has_nvidia_gpus)
-        if pods := launching.wait():
-            launching.equip(pods, builds)
+        data = self._staging.find(step.run) if step.phase is Phase.TRAIN else None
+        launcher = PodLauncher(group, step, data, self._is_isolated, manifests.fleet.has_nvidia_gpus)
+        if pods := launcher.wait():
+            launcher.equip(pods, builds)
         return bool(pods)
 
     def _forget_login(self, run: str, phase: Phase) -> None:

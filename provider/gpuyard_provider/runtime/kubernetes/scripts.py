@@ -1,8 +1,8 @@
 """The shell scripts in a job's pod, all run by a static busybox.
 
-The job's container starts with WATCH, which holds it until the daemon has filled its folders. Beside it, KEEP
-stores its output and outlives it, so that its folders can still be read. The daemon speaks to WATCH by making
-files in CONTROL, which the job can only read. So no Kubernetes object has a job's env or command.
+The job's container starts with WATCH, which holds it until the daemon has filled its folders. Beside it, the
+sidecar stores its output and outlives it, so that its folders can still be read. The daemon speaks to WATCH
+by making files in CONTROL, which the job can only read. So no Kubernetes object has a job's env or command.
 """
 
 import shlex
@@ -12,7 +12,7 @@ from gpuyard_provider.model.runtime import Limits
 from gpuyard_provider.runtime.log_limits import end_size
 
 CONTROL, STORE = "/.gpuyard", "/store"
-NAMES = WATCH_NAME, KEEP_NAME = "gpuyard-watch", "gpuyard-keep"
+NAMES = WATCH_NAME, SIDECAR_NAME = "gpuyard-watch", "gpuyard-keep"
 
 _BLOCK = 512
 _LONGEST_SECRET = 16 * 1024  # The daemon cuts the end to size when it has masked it.
@@ -86,7 +86,7 @@ HAS_ENDED = f"test -e {STORE}/ended"
 DISK_USE = "du -sk /folders"
 
 
-def keep(log_limit: int) -> str:
+def sidecar(log_limit: int) -> str:
     """It ignores SIGTERM as any process 1 does, which leaves time to fetch a checkpoint after an eviction."""
     return f"""
 cp "$(which busybox)" {CONTROL}/busybox && mkfifo -m 666 {CONTROL}/output {CONTROL}/idle {STORE}/count || exit
@@ -110,7 +110,7 @@ def job(words: Sequence[str], env: Mapping[str, str], folder: str | None, limits
     return "\n".join([*lines, f"set -- {shlex.join(words)}", _RUN_FROM_PATH])
 
 
-def brief(size: int, limits: Limits) -> str:
+def store_job(size: int, limits: Limits) -> str:
     """Takes the job's script, which is the last thing that a pod is given."""
     draft = f"{CONTROL}/draft"
     return (

@@ -69,21 +69,21 @@ class Copied:
         self._next = len(self._bounds)
         return self._line + chunk[len(same) :], lost
 
-    def _take(self, most: int) -> bytes:
+    def _take(self, wanted: int) -> bytes:
         pieces = []
-        while most and self._next < len(self._bounds):
+        while wanted and self._next < len(self._bounds):
             start, end = self._bounds[self._next : self._next + 2]
-            size = min(most, end - start)
+            size = min(wanted, end - start)
             pieces.append(os.pread(self._log.fileno(), size, start))
-            most -= size
+            wanted -= size
             self._bounds[self._next] += size
             self._next += 2 * (start + size == end)
         return b"".join(pieces)
 
 
-def _common_start(one: bytes, other: bytes) -> bytes:
-    return one[
-        : next(at for at, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs)
+def _common_start(first: bytes, other: bytes) -> bytes:
+    return first[
+        : next(at for at, (ours, theirs) in enumerate(zip(first, other, strict=False)) if ours != theirs)
     ]
 
 

@@ -10,8 +10,8 @@ SHORTEST_MASKED = 4
 
 def masked(chunks: Iterable[bytes], secrets: Iterable[str]) -> Iterator[bytes]:
     """A star for each byte. Each stream is masked by itself, and a chunk keeps its type."""
-    hidden = sorted({one.strip().encode() for one in secrets}, key=len, reverse=True)
-    if not (hidden := [one for one in hidden if len(one) >= SHORTEST_MASKED]):
+    hidden = sorted({secret.strip().encode() for secret in secrets}, key=len, reverse=True)
+    if not (hidden := [secret for secret in hidden if len(secret) >= SHORTEST_MASKED]):
         yield from chunks
         return
     pattern = re.compile(b"|".join(map(re.escape, hidden)))

@@ -37,7 +37,7 @@ pynvml.nvmlDeviceGetName = lambda uuid: "NVIDIA H100 80GB HBM3"
 pynvml.nvmlDeviceGetMemoryInfo = memory
 pynvml.nvmlDeviceGetProcessUtilization = by_process
 pynvml.nvmlDeviceGetUtilizationRates = lambda uuid: SimpleNamespace(
-    gpu=sum(one.smUtil for one in by_process(uuid, 0))
+    gpu=sum(sample.smUtil for sample in by_process(uuid, 0))
 )
 
 

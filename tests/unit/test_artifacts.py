@@ -12,15 +12,16 @@ import pytest
 from gpuyard_protocol.model.spec import Spec
 from gpuyard_protocol.model.types import Ending, Reason
 from gpuyard_protocol.wire.bucket import Manifest
+from gpuyard_protocol.wire.sealed_specs import Sealed
 from gpuyard_provider.config import JobsConfig
 from gpuyard_provider.model.run import Phase, RunError
 from gpuyard_provider.model.runtime import Exit
 from gpuyard_provider.storage.journal import Journal
 from gpuyard_provider.storage.run_files import RunFiles
-from gpuyard_provider.transfer import bucket_uploader as shipper
-from gpuyard_provider.transfer import http as web
-from gpuyard_provider.worker.artifacts import Keeper
-from gpuyard_provider.worker.redelivery import redeliver
+from gpuyard_provider.transfer import bucket_uploader, http
+from gpuyard_provider.worker.artifacts import ArtifactSaver
+from gpuyard_provider.worker.job_spec import JobSpec
+from gpuyard_provider.worker.redelivery import Redelivery
 from support.archives import entry, tar_of
 from support.snapshots import run_of, task
 from support.web import serving
@@ -60,7 +61,7 @@ def bucket():
     with serving(FaultyBucket) as server:
         url = server.url
         result, saved = (
-            {"index": f"{url}/{one}.json", "parts": [f"{url}/{one}"] * 32} for one in ("result", "saved")
+            {"index": f"{url}/{name}.json", "parts": [f"{url}/{name}"] * 32} for name in ("result", "saved")
         )
         urls = {"put_log": [f"{url}/log"] * 24, "put_result": result}
         manifest = Manifest(inputs={}, attempts=[urls | {"put_checkpoint": saved, "get_checkpoint": saved}])
@@ -73,21 +74,27 @@ def bucket():
 def job(tmp_path):
     """A run that has just finished, on a provider with no gateway. `folders` is what its container has."""
     with closing(Journal(tmp_path)) as journal:
-        journal.add(run := run_of(task(0, 0), phase=Phase.PACK, verdict=Ending(Reason.FINISHED)))
+        journal.runs.add(run := run_of(task(0, 0), phase=Phase.PACK, verdict=Ending(Reason.FINISHED)))
         (files := RunFiles.of(tmp_path, run.key)).say("running")
         folders = {"output": [entry("output/model", b"weights")], "checkpoint": []}
-        shop = Mock(journal=journal, state=tmp_path, conductor=None, has_gateway=False)
-        shop.jobs = JobsConfig(network="trusted")
-        shop.machine.limits.return_value.disk, shop.caretaker.spare_disk.return_value = 100_000, 10**9
-        shop.runtime.read_folder = lambda _, name: [tar_of(entry(name, type=DIRTYPE), *folders[name])]
-        shop.runtime.exit.return_value = Exit(0, out_of_memory=False)
+        context = Mock(runs=journal.runs, state=tmp_path, jobs=JobsConfig(network="trusted"))
+        context.gateway.is_usable = False
+        context.placement.archive_limit.return_value, context.disk.spare.return_value = 100_000, 10**9
+        context.runtime.read_folder = lambda _, name: [tar_of(entry(name, type=DIRTYPE), *folders[name])]
+        context.runtime.exit.return_value = Exit(0, out_of_memory=False)
 
-        def keeper(bucket=None):
-            brief = shop.read_brief.return_value = Mock(spec=["spec", "sealed"], sealed=Mock())
-            brief.spec, brief.sealed.manifest_url = Spec(), bucket and bucket.manifest_url
-            return Keeper(shop, run, brief)
+        def saver(bucket=None):
+            sealed = Sealed(manifest_url=bucket and bucket.manifest_url)
+            context.job_spec_of.return_value = JobSpec(b"", Spec(), sealed)
+            return ArtifactSaver(context, run, context.job_spec_of(run))
 
-        yield SimpleNamespace(shop=shop, files=files, folders=folders, keeper=keeper, key=run.key)
+        parts = {
+            name: getattr(context, name) for name in ("jobs", "state", "runs", "decisions", "job_spec_of")
+        }
+        redeliver = Redelivery(**parts).redeliver
+        yield SimpleNamespace(
+            context=context, files=files, folders=folders, saver=saver, key=run.key, redeliver=redeliver
+        )
 
 
 @pytest.mark.parametrize(
@@ -96,46 +103,46 @@ def job(tmp_path):
     ids=["emptied", "only a folder", "half written"],
 )
 def test_the_last_good_checkpoint_outlives_a_job_that_is_replacing_it(job, later):
-    keeper, job.folders["checkpoint"] = job.keeper(), GOOD
-    assert keeper._save_running()
+    saver, job.folders["checkpoint"] = job.saver(), GOOD
+    assert saver._save_running()
     for info, _ in later:
         info.mtime = time.time()
     job.folders["checkpoint"] = later
-    assert not any(keeper._save_running() for _ in range(5))
-    job.shop.runtime.exit.return_value = Exit(137, out_of_memory=False)
-    keeper.save_last_checkpoint(Reason.TIME_LIMIT)
+    assert not any(saver._save_running() for _ in range(5))
+    job.context.runtime.exit.return_value = Exit(137, out_of_memory=False)
+    saver.save_last_checkpoint(Reason.TIME_LIMIT)
     assert b"goodgood" in job.files.checkpoint.read_bytes()
 
 
 def test_a_checkpoint_that_never_rests_is_saved_all_the_same_and_so_is_a_smaller_last_one(job):
-    keeper = job.keeper()
+    saver = job.saver()
     job.folders["checkpoint"] = [entry("checkpoint/state", bytes(40_000), mtime=time.time())]
-    assert [keeper._save_running() for _ in range(3)] == [False, False, True]
+    assert [saver._save_running() for _ in range(3)] == [False, False, True]
     job.folders["checkpoint"] = [entry("checkpoint/state", b"last words")]
-    keeper.save_last_checkpoint(Reason.CANCELLED)
+    saver.save_last_checkpoint(Reason.CANCELLED)
     assert b"last words" in job.files.checkpoint.read_bytes()
 
 
 @pytest.mark.parametrize(("output", "is_kept"), [([], True), ([entry("output/model", b"1")], False)])
 def test_a_finished_jobs_checkpoint_is_kept_only_if_its_output_lacks_the_work(job, output, is_kept):
     job.folders |= {"output": output, "checkpoint": GOOD}
-    (keeper := job.keeper()).save_last_checkpoint(Reason.FINISHED)
-    keeper.save_result()
+    (saver := job.saver()).save_last_checkpoint(Reason.FINISHED)
+    saver.save_result()
     assert job.files.checkpoint.exists() is is_kept
 
 
 def test_a_result_that_is_cut_fails_the_job_and_names_the_rest(job):
     job.folders["output"] = [entry(f"output/{name}", bytes(30_000)) for name in "abcd"]
-    job.keeper().save_result()
-    assert job.shop.journal.run(job.key).verdict == Ending(Reason.JOB_FAILED, "disk_full")
+    job.saver().save_result()
+    assert job.context.runs.get(job.key).verdict == Ending(Reason.JOB_FAILED, "disk_full")
     assert job.files.result.stat().st_size > 90_000
     assert job.files.log.read_text().endswith(": a\n")
 
 
 def test_an_upload_that_s3_times_out_is_tried_again(job, bucket):
     bucket.faults["result"] = [(400, "RequestTimeout")]
-    with closing(job.keeper(bucket)) as keeper:
-        keeper.save_result()
+    with closing(job.saver(bucket)) as saver:
+        saver.save_result()
     assert bucket.objects["/result"] == job.files.result.read_bytes()
 
 
@@ -145,32 +152,32 @@ def test_an_upload_that_s3_times_out_is_tried_again(job, bucket):
 def test_a_result_that_cannot_be_delivered_is_kept_and_delivered_later(
     job, bucket, monkeypatch, status, code, is_billed
 ):
-    monkeypatch.setattr(web, "TIMEOUT", -1)
-    monkeypatch.setattr(web, "_MIN_TRIES", 1)
+    monkeypatch.setattr(http, "TIMEOUT", -1)
+    monkeypatch.setattr(http, "_MIN_TRIES", 1)
     bucket.faults["result"] = [(status, code)] * 2
-    with closing(job.keeper(bucket)) as keeper:
+    with closing(job.saver(bucket)) as saver:
         if is_billed:
-            keeper.save_result()
+            saver.save_result()
         else:
             with pytest.raises(RunError) as raised:
-                keeper.save_result()
+                saver.save_result()
             assert raised.value.ending.reason is Reason.PROVIDER_FAILED
-    job.shop.journal.change(job.key, ending=Ending(Reason.FINISHED))
-    redeliver(job.shop)
+    job.context.runs.end(job.key, Ending(Reason.FINISHED), 0, None)
+    job.redeliver()
     assert "/result" not in bucket.objects
-    redeliver(job.shop)
+    job.redeliver()
     assert b"weights" in bucket.objects.pop("/result")
-    redeliver(job.shop)
+    job.redeliver()
     assert "/result" not in bucket.objects
 
 
 @pytest.mark.parametrize("failures", [1, 3])
 def test_a_failed_upload_of_the_log_is_logged_and_tried_again(job, bucket, caplog, monkeypatch, failures):
-    monkeypatch.setattr(shipper, "time", Mock())
+    monkeypatch.setattr(bucket_uploader, "time", Mock())
     bucket.faults["log"] = [(403, "AccessDenied")] * failures
-    job.keeper(bucket).close()
+    job.saver(bucket).close()
     assert caplog.text.count("its log is not in its bucket") == 1
     assert ("/log" in bucket.objects) is (failures == 1)
-    job.shop.journal.change(job.key, ending=Ending(Reason.FINISHED))
-    redeliver(job.shop)
+    job.context.runs.end(job.key, Ending(Reason.FINISHED), 0, None)
+    job.redeliver()
     assert bucket.objects["/log"] == b"gpuyard: running\n"

@@ -1,0 +1,60 @@
+"""Keeping new tasks off clusters and hosts, and what it costs to take running ones off too."""
+
+from collections.abc import Collection, Sequence
+
+from gpuyard_protocol.chain.rpc.clock import ChainClock
+from gpuyard_protocol.model.types import Cluster, ClusterMode
+from gpuyard_protocol.model.units import format_duration
+from gpuyard_provider.admin.fleet import require_hosts
+from gpuyard_provider.context import Provider
+from gpuyard_provider.model.fleet import hosts_of
+
+
+def cordon(provider: Provider, clusters: Sequence[Cluster], *, drain: bool = False) -> None:
+    """Pauses them at once, whether or not a daemon runs."""
+    for cluster in clusters:
+        provider.journal.operator.cordon(cluster.index, drain=drain)
+    opened = [cluster for cluster in clusters if cluster.mode is ClusterMode.OPEN]
+    provider.transact_all([provider.calls.set_mode(cluster.index, ClusterMode.PAUSED) for cluster in opened])
+
+
+def uncordon(provider: Provider, clusters: Sequence[Cluster]) -> None:
+    for cluster in clusters:
+        provider.journal.operator.uncordon(cluster.index)
+
+
+def check_host_names(provider: Provider, hosts: Collection[str]) -> None:
+    """A host that is cordoned may have left the fleet since."""
+    require_hosts(provider, set(hosts) - provider.journal.operator.host_cordons().keys())
+
+
+def cordon_hosts(provider: Provider, hosts: Collection[str], *, drain: bool = False) -> None:
+    for host in hosts:
+        provider.journal.operator.cordon_host(host, drain=drain)
+
+
+def uncordon_hosts(provider: Provider, hosts: Collection[str]) -> None:
+    for host in hosts:
+        provider.journal.operator.uncordon_host(host)
+
+
+def clusters_on(provider: Provider, hosts: Collection[str]) -> list[Cluster]:
+    """Those whose task runs on any of these hosts."""
+    runs = [run for run in provider.journal.runs.open() if run.holds_devices]
+    tasks = {run.task for run in runs if set(hosts_of(run.devices)) & set(hosts)}
+    return [cluster for cluster in provider.clusters() if cluster.task in tasks]
+
+
+def losses_of_draining(provider: Provider, clusters: Sequence[Cluster]) -> list[str]:
+    """A task that can resume is paid for its time, and one that is cancelled stops anyway."""
+    reader = provider.reader
+    held = reader.tasks(cluster.task for cluster in clusters if cluster.task is not None)
+    now, losses = ChainClock().now(reader.node.block()), []
+    for task in held:
+        if not (task.ended or task.terms.resumable or task.cancelled_at):
+            used = min(max(now - task.assigned_at, 0), task.terms.time_limit)
+            losses.append(
+                f"Task {task.index} cannot resume, so its {format_duration(used)} of work and your "
+                f"{reader.currency.format(used * task.price, 3)} for it are lost."
+            )
+    return losses

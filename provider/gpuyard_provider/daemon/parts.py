@@ -1,0 +1,234 @@
+"""Builds the daemon's parts, gives each the others that it needs, and starts their threads."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from gpuyard_protocol.model.units import parse_size
+from gpuyard_provider.context import Provider
+from gpuyard_provider.daemon import inventory, stats_pinger, stats_reporter, status_writer
+from gpuyard_provider.daemon.executor import Executor
+from gpuyard_provider.daemon.inventory import ContainerInventory
+from gpuyard_provider.daemon.observer import Observer
+from gpuyard_provider.daemon.reconciler import Reconciler
+from gpuyard_provider.daemon.stats_pinger import StatsPinger
+from gpuyard_provider.daemon.stats_reporter import StatsReporter
+from gpuyard_provider.daemon.status_writer import StatusWriter
+from gpuyard_provider.daemon.topology import Topology
+from gpuyard_provider.daemon.topology.single_host import SingleHostTopology
+from gpuyard_provider.health.check_runner import Check, CheckRunner
+from gpuyard_provider.health.checks import check_clock
+from gpuyard_provider.health.disk_gc import CLEAN_SECONDS, DiskCleaner
+from gpuyard_provider.health.disk_space import DiskSpace
+from gpuyard_provider.health.engine import EngineMonitor
+from gpuyard_provider.health.gateway_access import GatewayAccess
+from gpuyard_provider.health.gpu_usage import SAMPLE_SECONDS, GpuUsage
+from gpuyard_provider.health.identity import KeyGuard
+from gpuyard_provider.market.dispatcher import Dispatcher
+from gpuyard_provider.market.heads import Heads
+from gpuyard_provider.market.specs import SpecCache
+from gpuyard_provider.market.watcher import Watcher
+from gpuyard_provider.model.run import Run
+from gpuyard_provider.storage.decisions import DecisionLog
+from gpuyard_provider.util.log_throttle import LogThrottle
+from gpuyard_provider.util.threads import run_periodically
+from gpuyard_provider.worker.blame import Blame
+from gpuyard_provider.worker.context import WorkerContext
+from gpuyard_provider.worker.images import ImagePuller, RecentImages
+from gpuyard_provider.worker.job_spec import JobSpec, open_job_spec
+from gpuyard_provider.worker.limits import ENFORCE_SECONDS, LimitEnforcer
+from gpuyard_provider.worker.missing_inputs import MissingInputs
+from gpuyard_provider.worker.redelivery import REDELIVERY_SECONDS, Redelivery
+from gpuyard_provider.worker.worker import Worker
+
+
+class Parts:
+    """For the main loop and the metrics. No part is given this. `wake` has the next cycle start now."""
+
+    def __init__(self, provider: Provider, wake: Callable[[], None]) -> None:
+        config, reader, journal, state = provider.config, provider.reader, provider.journal, provider.state
+        self.provider = provider
+        self.warnings = LogThrottle()
+        self._wake = provider.pushes.on_push = wake
+        self._decisions = DecisionLog()
+
+        self.checks = CheckRunner(wake)
+        self._engine = EngineMonitor(provider.runtime, state)
+        self._disk = DiskSpace(state, self._engine, parse_size(config.machine.min_free_disk))
+        self._key_guard = KeyGuard(provider)
+        self.gateway = GatewayAccess(
+            config.gateway.public_url, provider.files.certificate, state, self.checks, wake
+        )
+        self.topology = self._topology()
+        self.inventory = ContainerInventory(provider.runtime, self.topology.probe_keys)
+        self._gpu_usage = GpuUsage(provider.machine, journal.runs)
+        self._recent_images = RecentImages()
+
+        self.watcher = Watcher(reader, provider.address, Heads(reader.node, provider.pushes))
+        self.dispatcher = Dispatcher(provider.sender, provider.calls, self.warnings, self._decisions)
+        self._specs = SpecCache(reader)
+        self._reporter = StatsReporter(config.stats, journal.reports, provider.account, reader.market)
+
+        self._add_checks()
+        self._limits = self._limit_enforcer()
+        self.executor = self._executor()
+        self.reconciler = self._reconciler()
+        self.status = StatusWriter(
+            path=provider.files.status(config),
+            term=journal.count_start(),
+            reconciler=self.reconciler,
+            topology=self.topology,
+            checks=self.checks,
+            decisions=self._decisions,
+        )
+
+    def start_threads(self, stopping: threading.Event) -> None:
+        self.checks.run("engine")
+        self.checks.start(stopping)
+        self.topology.start(stopping)
+        run_periodically(self.inventory.poll, inventory.POLL_SECONDS, stopping)
+        run_periodically(self._disk_cleaner().clean, CLEAN_SECONDS, stopping)
+        run_periodically(self._gpu_usage.sample, SAMPLE_SECONDS, stopping)
+        run_periodically(self._limits.enforce, ENFORCE_SECONDS, stopping)
+        run_periodically(self._redelivery().redeliver, REDELIVERY_SECONDS, stopping)
+        run_periodically(self.status.write, status_writer.WRITE_SECONDS, stopping)
+        if self.provider.config.stats:
+            pinger = StatsPinger(self.provider, self._recent_images, lambda: self.reconciler.seen)
+            run_periodically(pinger.ping_due, stats_pinger.POLL_SECONDS, stopping)
+            run_periodically(self._reporter.send_due, stats_reporter.SEND_SECONDS, stopping)
+
+    def _topology(self) -> Topology:
+        provider = self.provider
+        if (policy := provider.config.fleet) and (runtime := provider.backend.kubernetes):
+            from gpuyard_provider.daemon.topology.fleet import FleetTopology
+
+            return FleetTopology(provider, policy, runtime, self._decisions, self._wake)
+        return SingleHostTopology(provider, self._engine, self.checks, self._wake)
+
+    def _add_checks(self) -> None:
+        chain_id = self.provider.reader.node.chain_id
+        self.checks.add(
+            Check("engine", self._engine.check, 5, unrelated=()),
+            Check("network", self.provider.runtime.guard_network, 5),
+            Check("disk", self._disk.check, 2),
+            Check("gas", self._check_gas, 300),
+            Check("profile", self._key_guard.check_profile, 60),
+            *self.gateway.checks(),
+            Check("clock", lambda: check_clock(chain_id, self.watcher.clock.skew), 10),
+            *self.topology.checks(),
+        )
+
+    def _check_gas(self) -> str:
+        # Once short it needs more, or a wobbling price would pause and open the clusters by turns.
+        clusters = len(self.watcher.holdings.clusters)
+        return self.provider.check_gas(1.5 * clusters + 0.5 if self.checks.is_failing("gas") else clusters)
+
+    def _job_spec_of(self, run: Run) -> JobSpec:
+        return open_job_spec(self._specs.of(run), run, self.provider.reader.market, self.provider.account)
+
+    def _worker_context(self) -> WorkerContext:
+        provider, placement = self.provider, self.topology.placement
+        puller = ImagePuller(
+            jobs=provider.config.jobs,
+            images=provider.runtime.images,
+            runs=provider.journal.runs,
+            records=provider.journal.images,
+            recent=self._recent_images,
+            disk=self._disk,
+            machine=placement.machine,
+        )
+        return WorkerContext(
+            jobs=provider.config.jobs,
+            state=provider.state,
+            runs=provider.journal.runs,
+            cache=provider.cache,
+            decisions=self._decisions,
+            runtime=provider.runtime,
+            placement=placement,
+            puller=puller,
+            blame=Blame(
+                runtime=provider.runtime, engine=self._engine, disk=self._disk, gpus=self.topology.gpus
+            ),
+            disk=self._disk,
+            gateway=self.gateway,
+            gpu_usage=self._gpu_usage,
+            job_spec_of=self._job_spec_of,
+            wake=self._wake,
+        )
+
+    def _executor(self) -> Executor:
+        return Executor(
+            new_worker=partial(Worker, self._worker_context()),
+            runs=self.provider.journal.runs,
+            runtime=self.provider.runtime,
+            inventory=self.inventory,
+            reporter=self._reporter,
+            decisions=self._decisions,
+            warnings=self.warnings,
+            wake=self._wake,
+        )
+
+    def _limit_enforcer(self) -> LimitEnforcer:
+        provider = self.provider
+        missing_inputs = MissingInputs(
+            jobs=provider.config.jobs,
+            state=provider.state,
+            cache=provider.cache,
+            gateway=self.gateway,
+            job_spec_of=self._job_spec_of,
+        )
+        return LimitEnforcer(
+            runs=provider.journal.runs,
+            runtime=provider.runtime,
+            machine=self.topology.placement.machine,
+            disk=self._disk,
+            gpus=self.topology.gpus,
+            missing_inputs=missing_inputs,
+            wake=self._wake,
+        )
+
+    def _reconciler(self) -> Reconciler:
+        observer = Observer(
+            provider=self.provider,
+            topology=self.topology,
+            watcher=self.watcher,
+            executor=self.executor,
+            inventory=self.inventory,
+            limits=self._limits,
+            checks=self.checks,
+            gateway=self.gateway,
+        )
+        return Reconciler(
+            provider=self.provider,
+            observer=observer,
+            topology=self.topology,
+            watcher=self.watcher,
+            specs=self._specs,
+            dispatcher=self.dispatcher,
+            executor=self.executor,
+            checks=self.checks,
+            key_guard=self._key_guard,
+            warnings=self.warnings,
+        )
+
+    def _disk_cleaner(self) -> DiskCleaner:
+        provider = self.provider
+        return DiskCleaner(
+            state=provider.state,
+            jobs=provider.config.jobs,
+            runs=provider.journal.runs,
+            image_records=provider.journal.images,
+            images=provider.runtime.images,
+            cache=provider.cache,
+            disk=self._disk,
+            machine=self.topology.placement.machine,
+        )
+
+    def _redelivery(self) -> Redelivery:
+        return Redelivery(
+            jobs=self.provider.config.jobs,
+            state=self.provider.state,
+            runs=self.provider.journal.runs,
+            decisions=self._decisions,
+            job_spec_of=self._job_spec_of,
+        )

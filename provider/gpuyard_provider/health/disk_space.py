@@ -1,0 +1,53 @@
+"""How much room is left on the disks of the daemon's state and of the engine."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from gpuyard_provider.health.checks import check_disk
+from gpuyard_provider.health.engine import EngineMonitor
+from gpuyard_provider.host.disks import free_space
+
+_BALLAST_SIZE = 16 * 2**20
+
+
+class DiskSpace:
+    """Its ballast is a file that is removed when the disk is full, so that journals can still be written."""
+
+    def __init__(self, state: Path, engine: EngineMonitor, min_free: int) -> None:
+        self._state = state
+        self._engine = engine
+        self._min_free = min_free
+        self._ballast = state / "ballast"
+
+    def check(self) -> str:
+        return check_disk([self._state, self._engine.folder], self._min_free)
+
+    def spare(self) -> int:
+        """What can still be written to the state's disk before it counts as full."""
+        return (free_space(self._state) or 0) - self._min_free // 4
+
+    def free_in_engine(self) -> int | None:
+        """None if the engine's disk is not on this machine."""
+        return free_space(self._engine.folder)
+
+    def is_full(self) -> bool:
+        if self.spare() < 0:
+            self._ballast.unlink(missing_ok=True)
+            return True
+        free = self.free_in_engine()
+        return free is not None and free < self._min_free // 4
+
+    def state_is_low(self) -> bool:
+        return (free_space(self._state) or 0) < 2 * self._min_free
+
+    def engine_lacks(self, size: int) -> bool:
+        """Whether writing that much would take the engine's disk below its minimum."""
+        free = self.free_in_engine()
+        return free is not None and free < self._min_free + size
+
+    def adjust_ballast(self) -> None:
+        if (spare := self.spare()) < 0:
+            self._ballast.unlink(missing_ok=True)
+        elif spare > self._min_free and not self._ballast.exists():
+            with suppress(OSError):
+                self._ballast.write_bytes(bytes(_BALLAST_SIZE))

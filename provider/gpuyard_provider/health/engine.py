@@ -1,0 +1,31 @@
+"""What the daemon last heard of its container engine."""
+
+from pathlib import Path
+
+from gpuyard_provider.model.runtime import Engine, Runtime
+
+
+class EngineMonitor:
+    def __init__(self, runtime: Runtime, state: Path) -> None:
+        self._runtime = runtime
+        self._engine = Engine("", "", state, keeps_containers=False)  # Until it has answered.
+
+    @property
+    def folder(self) -> Path | None:
+        return self._engine.folder
+
+    @property
+    def keeps_containers(self) -> bool:
+        return self._engine.keeps_containers
+
+    @property
+    def boot_id(self) -> str:
+        return self._engine.boot_id
+
+    def check(self) -> str:
+        self._engine = self._runtime.check()
+        return self._engine.name
+
+    def is_stopping(self) -> bool:
+        """Whether it is going down, and its containers with it."""
+        return not self.keeps_containers and not self._runtime.answers()
