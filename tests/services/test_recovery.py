@@ -51,11 +51,12 @@ def test_a_node_that_falls_behind_stops_no_job(yard):
         proxy.hook = lambda method, params: None
         yard.release()
         assert (job.wait(60).status, job.status().attempts) == ("finished", 1)
+        daemon.stop()  # While it has a node, or it would wait for one to pause its clusters.
 
 
 def test_a_task_whose_logs_the_node_leaves_out_is_found_all_the_same(yard):
     with RpcProxy(yard.chain.rpc) as proxy:
-        yard.add_daemon(rpc=proxy.url)
+        daemon = yard.add_daemon(rpc=proxy.url)
 
         def hide_all_but_searches(method, params):
             if method == "eth_getLogs" and not params[0]["topics"]:
@@ -64,16 +65,18 @@ def test_a_task_whose_logs_the_node_leaves_out_is_found_all_the_same(yard):
 
         proxy.hook = hide_all_but_searches
         assert yard.submit("true").wait(90).status == "finished"
+        daemon.stop()
 
 
 @pytest.mark.long
 def test_nonsense_from_a_node_does_not_end_the_daemon(yard):
     with RpcProxy(yard.chain.rpc) as proxy:
-        yard.add_daemon(rpc=proxy.url)
+        daemon = yard.add_daemon(rpc=proxy.url)
         for method in ("eth_call", "eth_estimateGas", "eth_getLogs", "eth_getTransactionReceipt"):
             for result in (b"null", b"[1]"):
                 proxy.fail(method, lambda _, result=result: (200, b'{"result": %s}' % result))
         assert yard.submit("true").wait(90).status == "finished"
+        daemon.stop()
 
 
 def test_a_job_that_a_reboot_stopped_has_not_finished_though_its_shell_left_in_good_order(yard):

@@ -44,8 +44,11 @@ def first_output(runtime, run=RUN):
 
 
 def files_in(runtime, folder):
+    """By their names within it. Engines differ in what they call the folder itself."""
     with tarfile.open(fileobj=io.BytesIO(b"".join(runtime.read_folder(RUN, folder)))) as tar:
-        return {member.name: tar.extractfile(member).read() for member in tar if member.isreg()}
+        return {
+            member.name.partition("/")[2]: tar.extractfile(member).read() for member in tar if member.isreg()
+        }
 
 
 class RuntimeContract:
@@ -60,7 +63,7 @@ class RuntimeContract:
         runtime.create(step)
         runtime.start(RUN, TRAIN)
         assert ending(runtime) == (Exit(3, out_of_memory=False), b"out\ngiven\n")
-        assert files_in(runtime, "output") == {"output/starts": b"x\n"}
+        assert files_in(runtime, "output") == {"starts": b"x\n"}
         assert (runtime.exists(RUN, TRAIN), runtime.exists(RUN, Phase.DATA)) == (True, False)
 
     def test_a_running_container_is_followed_and_answers_a_command(self, runtime, image):
@@ -94,7 +97,7 @@ class RuntimeContract:
         outcome, printed = ending(runtime)
         assert (outcome.code != 0, printed) == (True, b"42\n")
         assert (files_in(runtime, "checkpoint"), files_in(runtime, "output")) == (
-            {"checkpoint/c": b"1\n"},
+            {"c": b"1\n"},
             {},
         )
 
@@ -106,7 +109,7 @@ class RuntimeContract:
         steps = write("/checkpoint/a/x", "43"), show("/code/a/x"), show("/data/a/x"), hold()
         launch(runtime, image, *steps, fills=dict.fromkeys(("code", "data", "checkpoint"), tmp_path / "fill"))
         assert first_output(runtime).startswith(b"42\n")
-        assert files_in(runtime, "checkpoint") == {"checkpoint/a/x": b"42\n43\n"}
+        assert files_in(runtime, "checkpoint") == {"a/x": b"42\n43\n"}
         runtime.execute(RUN, TRAIN, RELEASE)
         assert ending(runtime)[1] == b"42\n42\n"
 
