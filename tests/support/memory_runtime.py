@@ -116,7 +116,7 @@ class MemoryRuntime:
     poll_seconds = 0.001
 
     def __init__(self, *, pods=False):
-        self.containers_outlive_api = pods
+        self.containers_outlive_api = self.keeps_containers = pods
         self.images = MemoryImages(self._image_ids)
         self.starts, self.graces, self.steps = Counter(), [], []
         self.is_up, self.remembers_events = True, True
@@ -158,8 +158,8 @@ class MemoryRuntime:
 
     def check(self):
         self._enter("check")
-        pods = self.containers_outlive_api
-        return Engine("Memory", "1", None, keeps_containers=pods, boot_id="" if pods else str(self._boot))
+        boot_id = "" if self.containers_outlive_api else str(self._boot)
+        return Engine("Memory", "1", None, self.keeps_containers, boot_id)
 
     def accept(self, grant):
         self._enter("accept")

@@ -220,6 +220,12 @@ class TestBlame:
         host.runtime.restart()
         assert (host if daemon_runs else host.start()).ending() == RESTARTED
 
+    def test_a_reboot_shows_even_under_an_engine_whose_own_restart_keeps_containers(self, host):
+        host.runtime.keeps_containers = True
+        host.submit(on_sigterm(leave(0)), *WAITS).start().until_logged("ready").kill_daemon()
+        host.runtime.restart()
+        assert host.start().ending() == RESTARTED
+
     def test_an_engine_that_has_forgotten_its_events_has_not_restarted(self, host):
         host.runtime.remembers_events = False
         assert host.submit().start().ending() == FINISHED
