@@ -63,7 +63,11 @@ def own_folder(parent: Path) -> Path:
     return parent.expanduser().resolve() / "gpuyard-devnet"
 
 
-def bring_up(parent: Path, layout: Layout, tell: Callable[[str], None] = lambda _: None) -> Devnet:
+def _say_nothing(_step: str) -> None:
+    pass
+
+
+def bring_up(parent: Path, layout: Layout, tell: Callable[[str], None] = _say_nothing) -> Devnet:
     """Returns when the market is ready. If it fails or is interrupted, nothing is left."""
     folder = own_folder(parent)
     if Processes(folder).is_running(layout.node):

@@ -19,13 +19,14 @@ echo unreachable
 """
 
 
-def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(yard, cli, s3, bucket, tmp_path):
-    for name, content in {"sets/a/1.txt": b"one\n", "sets/2.txt": b"two\n", "sets-old/3.txt": b""}.items():
-        s3.api.put_object(Bucket=bucket, Key=name, Body=content)
+def test_a_provider_with_no_port_serves_a_client_that_has_gone_offline(s3, bucket, yard, cli, tmp_path):
     write_files(tmp_path / "code", {"run.sh": "find /data -type f | sort | xargs cat | tee /output/all"})
     daemon = yard.add_hidden_daemon()
     daemon.stop()
     needs_gateway = yard.submit("true", public=True)
+    # As late as can be: a new SeaweedFS holds writes back for its first 20 seconds.
+    for name, content in {"sets/a/1.txt": b"one\n", "sets/2.txt": b"two\n", "sets-old/3.txt": b""}.items():
+        s3.api.put_object(Bucket=bucket, Key=name, Body=content)
     flags = ["--workdir", "code", "--data", f"s3://{bucket}/sets", "--bucket", f"s3://{bucket}/runs"]
     flags += ["--gpu", "cpu", "--image", yard.engine.images["shell"], "--command", "sh run.sh"]
 

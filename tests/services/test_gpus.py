@@ -75,7 +75,7 @@ class GpuMachine:
 @pytest.fixture
 def machine(yard, tmp_path, monkeypatch):
     machine = GpuMachine(yard, tmp_path / "machine")
-    monkeypatch.setenv("PYTHONPATH", str(FAKES / "host"))
+    monkeypatch.setenv("PYTHONPATH", str(FAKES / "host"), prepend=os.pathsep)
     monkeypatch.setenv("FAKE_GPUS", str(machine.driver))
     return machine
 

@@ -17,12 +17,16 @@ PROGRESS_SECONDS = 10
 _PAUSES = (1, 3)
 
 
+def _any_size(_moved: int) -> None:
+    """Lets a pull be as large as it is."""
+
+
 def pull_image(
     images: Images,
     image: Image,
     say: Callable[[str], None],
     stopping: threading.Event,
-    check_size: Callable[[int], None] = lambda _: None,
+    check_size: Callable[[int], None] = _any_size,
     login: Login | None = None,
 ) -> None:
     """A slow pull goes on and shows its progress. Returns early if the run is stopping.
