@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.images import Image, Login
 from gpuyard_protocol.model.types import Reason
 from gpuyard_protocol.model.units import format_size
@@ -16,12 +17,16 @@ PROGRESS_SECONDS = 10
 _PAUSES = (1, 3)
 
 
+def _any_size(_moved: int) -> None:
+    """Lets a pull be as large as it is."""
+
+
 def pull_image(
     images: Images,
     image: Image,
     say: Callable[[str], None],
     stopping: threading.Event,
-    check_size: Callable[[int], None] = lambda _: None,
+    check_size: Callable[[int], None] = _any_size,
     login: Login | None = None,
 ) -> None:
     """A slow pull goes on and shows its progress. Returns early if the run is stopping.
@@ -33,7 +38,7 @@ def pull_image(
         try:
             return _pull(images, image, say, stopping, check_size, login)
         except RunError as error:
-            if error.ending.cause != "pull_failed":
+            if error.cause != Cause.PULL_FAILED:
                 raise
             stopping.wait(pause)
     return _pull(images, image, say, stopping, check_size, login)
@@ -67,7 +72,7 @@ def _pull(
                 return
             check_size(moved)
             if now - heard_at > STALL_SECONDS:
-                raise RunError(Reason.PROVIDER_FAILED, "pull_stalled", f"the pull of {image} has stalled")
+                raise RunError(Reason.PROVIDER_FAILED, Cause.PULL_STALLED, f"the pull of {image} has stalled")
             if now - told_at > PROGRESS_SECONDS:
                 say(f"pulled {format_size(moved)} so far")
                 told_at = now
