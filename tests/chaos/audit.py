@@ -40,9 +40,9 @@ def _work(stage, faults):
 
 def gather_evidence(stage, folder):
     """Asks for each job's log, result and checkpoint as its client."""
-    reader, sessions = (
+    reader, markets = (
         stage.chain.reader,
-        {client.address: stage.session(client, sends=False) for client in stage.clients},
+        {client.address: stage.market(client, sends=False) for client in stage.clients},
     )
     tasks = reader.tasks(range(reader.task_count()))
     paid = {event.task: event.paid for event in stage.yard.events(TaskEnded)}
@@ -57,15 +57,15 @@ def gather_evidence(stage, folder):
             return str(error)
 
     def evidence_of(first):
-        session, attempts = sessions[first.client], [task for task in tasks if task.job == first.job]
-        job, reason = gpuyard.Job(session, first.job), attempts[-1].reason and attempts[-1].reason.label
+        market, attempts = markets[first.client], [task for task in tasks if task.job == first.job]
+        job, reason = market.job(first.job), attempts[-1].reason and attempts[-1].reason.label
         try:
             log = list(job.logs())
         except gpuyard.Error as error:
             log = [str(error)]
         checkpoint = None if reason == "finished" else fetched(job, "checkpoint", checkpoint=True)
         plan, pay = (
-            Plan.of(mark_in(session.spec(first).command)),
+            Plan.of(mark_in(job.details().command)),
             [paid.get(attempt.index, 0) for attempt in attempts],
         )
         return Evidence(first.job, plan, reason, pay, log, fetched(job, "result"), checkpoint)

@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 
 import gpuyard
-from gpuyard._track.retention import kept_until
 from gpuyard_provider.context import Provider
 from support.files import write_files
 from support.waiting import eventually
@@ -46,7 +45,7 @@ def test_paid_work_comes_back(yard, cli, tmp_path):
     assert (names(tmp_path / "job-4"), names(tmp_path / "job-4-2")) == (["other"], ["partial"])
     assert (tmp_path / "job-4-checkpoint/state").read_text() == "saved\n"
     assert re.search(r"keeps these files until \d{4}-", answer.err)
-    until = kept_until(yard.market._session, yard.chain.reader.task(4))
+    until = yard.market.job(4).retention().until
     assert until == pytest.approx(time.time() + 72 * 3600, abs=600)
 
     eventually(lambda: "ready" in cancelled.logs())

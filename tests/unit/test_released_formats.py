@@ -5,7 +5,6 @@ import json
 import shutil
 import tomllib
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 from eth_account import Account
@@ -13,7 +12,7 @@ from eth_account import Account
 import gpuyard
 from gpuyard._io.history import History
 from gpuyard._sweep.params import read_rows
-from gpuyard._sweep.state import Record
+from gpuyard._sweep.state import SweepRecord, record_path
 from gpuyard_protocol.chain.abi.codec import load_abi
 from gpuyard_protocol.chain.tx.journal import TransactionJournal
 from gpuyard_protocol.local.config import Config, load_config
@@ -212,18 +211,14 @@ def test_the_transaction_journal_has_what_was_signed(copy):
 
 
 def test_a_sweeps_record_has_its_rows_and_its_csv_the_same_cells(copy):
-    session = SimpleNamespace(
-        node=SimpleNamespace(chain_name=FACTS["chain_name"]),
-        reader=SimpleNamespace(market=MARKET),
-        account=CLIENT,
-    )
-    with closing(Record(session, "tune")) as record:
-        entries, facts = record.entries(), record.facts
+    path = record_path(FACTS["chain_name"], MARKET.scheduler, CLIENT.address, "tune")
+    with closing(SweepRecord(path)) as record:
+        entries, snapshot = record.entries(), record.snapshot
     assert [(entry.number, entry.job, entry.values) for entry in entries] == [
         (number, number + 4, cells) for number, cells in enumerate(CELLS, 1)
     ]
-    assert job_spec_of(5).spec.tag.startswith(facts.token)
-    assert [archive.digest for archive in facts.archives.values()] == [job_spec_of(5).spec.code.digest]
+    assert job_spec_of(5).spec.tag.startswith(snapshot.token)
+    assert [archive.digest for archive in snapshot.archives.values()] == [job_spec_of(5).spec.code.digest]
     assert [row.values for row in read_rows(copy / "project/params.csv")] == CELLS
 
 

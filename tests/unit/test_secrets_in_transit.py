@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard import InputError
-from gpuyard._request.secrets import Vault, read_env_file
+from gpuyard._request.secrets import SecretStore, read_env_file
 from gpuyard_provider.worker.logs.masking import masked
 from support.files import as_saved
 
@@ -15,7 +15,8 @@ ENV = "# keys\nexport MY_A=p$ss#1\nmy_b = 'two words' # why\n"
 @pytest.mark.parametrize("content", as_saved(ENV))
 def test_an_env_file_reads_the_same_however_it_is_saved(tmp_path, content):
     (tmp_path / "keys").write_bytes(content)
-    assert Vault(str(tmp_path / "keys")).secrets(["MY_A", "MY_B"]) == {"MY_A": "p$ss#1", "MY_B": "two words"}
+    store = SecretStore(str(tmp_path / "keys"))
+    assert store.secrets(["MY_A", "MY_B"]) == {"MY_A": "p$ss#1", "MY_B": "two words"}
 
 
 @pytest.mark.parametrize("line", ["B='hush", "B: hush", "B=\u201chush\u201d", "hush-hush"])
