@@ -97,6 +97,11 @@ class Processes:
                 gate.write(b"\n")
         return child.pid
 
+    def adopt(self, name: str, pid: int) -> None:
+        """Takes charge of a process that was started elsewhere, and leads a session of its own."""
+        with self._lock:
+            self._write([*self._read(), _Record(name, pid, start_time(pid) or "")])
+
     def wait_until(self, name: str, ready: Callable[[], bool], timeout: float = 60) -> None:
         """Poll `ready` until it is true. Fail as soon as the process has died."""
         deadline = time.monotonic() + timeout

@@ -13,12 +13,12 @@ import gpuyard
 from gpuyard_devnet import oci
 from gpuyard_devnet.footprint import Footprint
 from gpuyard_devnet.layers import shell_layer
-from gpuyard_devnet.processes import Processes
 from gpuyard_devnet.providers import add_provider, start_daemon, wait_until_open
 from gpuyard_protocol.local.config import Config
 from gpuyard_provider.config import provider_files
 from gpuyard_provider.context import Provider
 from support import commands
+from support.forking import ForkingProcesses
 from support.waiting import eventually
 
 
@@ -93,7 +93,7 @@ class Daemon:
 class Yard:
     def __init__(self, chain, engine, folder):
         self.chain, self.engine = chain, engine
-        self.processes = Processes(folder)
+        self.processes = ForkingProcesses(folder)
         self.config = Config(rpc=chain.rpc, scheduler=chain.scheduler)
         self.market = gpuyard.connect(
             rpc=chain.rpc, scheduler=chain.scheduler, private_key=key_of(chain.client)
