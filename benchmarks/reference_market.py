@@ -41,7 +41,7 @@ def fill(store: Store, head: Block, share: float = 1) -> None:
         store.apply(
             block,
             Checkpoint(head.number, head.hash),
-            [events.Log(block, one) for part in some for one in part],
+            [events.Log(block, event) for part in some for event in part],
         )
         block += 1
     for number, provider in enumerate(_PROVIDERS):

@@ -131,7 +131,9 @@ async def latencies(port: int, path: str) -> list[float]:
         outgoing.close()
         return times
 
-    return [one for times in await asyncio.gather(*(call() for _ in range(_CALLERS))) for one in times]
+    return [
+        seconds for times in await asyncio.gather(*(call() for _ in range(_CALLERS))) for seconds in times
+    ]
 
 
 def serving(url: str, pid: int) -> None:

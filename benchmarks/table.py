@@ -15,10 +15,15 @@ def main() -> int:
         parser.error(f"there is no part {min(unknown)}")
     print("| Figure | Ours | Beside | Ratio | Target |\n|---|---|---|---|---|", flush=True)
     for part in parts:
-        for one in import_module(part).figures():
-            missed |= not one.holds
-            cells = [one.name, f"{one.ours:.3g} {one.unit}", f"{one.beside}: {one.baseline:.3g} {one.unit}"]
-            cells += [f"{one.ours / one.baseline:.2f}", f"{one.most:g}{'' if one.holds else ', missed'}"]
+        for figure in import_module(part).figures():
+            missed |= not figure.holds
+            cells = [
+                figure.name,
+                f"{figure.ours:.3g} {figure.unit}",
+                f"{figure.beside}: {figure.baseline:.3g} {figure.unit}",
+                f"{figure.ours / figure.baseline:.2f}",
+                f"{figure.most:g}{'' if figure.holds else ', missed'}",
+            ]
             print(f"| {' | '.join(cells)} |", flush=True)
     return int(missed)
 

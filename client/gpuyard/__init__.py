@@ -12,7 +12,6 @@ import importlib
 import typing
 
 if typing.TYPE_CHECKING:
-    from gpuyard._io.offers import Offer
     from gpuyard._io.stats_client import read_stats
     from gpuyard._job import Job
     from gpuyard._market import Market, connect
@@ -47,6 +46,7 @@ if typing.TYPE_CHECKING:
         RpcUnavailableError,
         WaitTimeoutError,
     )
+    from gpuyard_protocol.model.offers import Offer
     from gpuyard_protocol.model.types import Terms
     from gpuyard_protocol.model.units import Currency
 
@@ -101,7 +101,6 @@ __all__ = [
 
 # Each name is imported on first use, so that a program loads only what it needs.
 _MODULES = {
-    "gpuyard._io.offers": ("Offer",),
     "gpuyard._io.stats_client": ("read_stats",),
     "gpuyard._job": ("Job",),
     "gpuyard._market": ("Market", "connect"),
@@ -136,6 +135,7 @@ _MODULES = {
         "RpcUnavailableError",
         "WaitTimeoutError",
     ),
+    "gpuyard_protocol.model.offers": ("Offer",),
     "gpuyard_protocol.model.types": ("Terms",),
     "gpuyard_protocol.model.units": ("Currency",),
 }

@@ -17,12 +17,12 @@ from gpuyard._track.uploader import Uploader
 from gpuyard_protocol.errors import InputError, NotFoundError
 from gpuyard_protocol.local.config import load_config
 from gpuyard_protocol.local.keys import load_key, parse_key
+from gpuyard_protocol.model.offers import Offer, offer_of
 from gpuyard_protocol.model.text import quote
 from gpuyard_protocol.model.units import Amount, Currency
 
 # Imported where they are used, so that asking for a job's status loads none of them.
 if TYPE_CHECKING:
-    from gpuyard._io.offers import Offer
     from gpuyard._request.model import JobRequest
     from gpuyard._submit.quote import Quote
     from gpuyard._submit.submitter import Submitter
@@ -59,7 +59,7 @@ class Market:
 
     def offers(self, gpu: str | None = None) -> list[Offer]:
         """The listed clusters, or those of one GPU and size such as "H100:8". By GPU, size and then price."""
-        from gpuyard._io.offers import listed_clusters, offer_of
+        from gpuyard._io.offers import listed_clusters
 
         return [offer_of(cluster) for cluster in listed_clusters(self._session.reader, gpu)]
 

@@ -7,14 +7,12 @@ from pathlib import Path
 from gpuyard._session import Session
 from gpuyard._track.job_list import live_tasks
 from gpuyard_protocol.chain.contract.tokens import currency_of
+from gpuyard_protocol.chain.recipients import check_recipient
 from gpuyard_protocol.chain.rpc.clock import ChainClock
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.keys import keystore_path, new_key, parse_key, refuse_to_replace, write_keystore
 from gpuyard_protocol.model.addresses import parse_address
 from gpuyard_protocol.model.units import Amount, Currency
-
-# Below it are the chain's built-in contracts, and burn addresses such as 0x…dEaD.
-_LOWEST_ACCOUNT = 2**16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,22 +82,7 @@ class Wallet:
 
     def check_recipient(self, address: str) -> str | None:
         """Refuses an address from which nothing can come back. Returns a warning if it is doubtful."""
-        address, reader = parse_address(address), self._session.reader
-        own = {reader.rules.token: "token", reader.rules.gate: "gate", reader.market.scheduler: "contract"}
-        if address in own:
-            raise InputError(
-                f"{address} is this market's {own[address]}, and what it gets is lost. "
-                "Name a wallet's address."
-            )
-        if int(address, 16) < _LOWEST_ACCOUNT:
-            raise InputError(
-                f"Nobody has the key of {address}, so what it gets is lost. Name a wallet's address."
-            )
-        if reader.node.has_code(address):
-            return (
-                f"{address} is a contract. Unless it is a wallet that you can act through, the money is lost."
-            )
-        return None
+        return check_recipient(self._session.reader, parse_address(address))
 
     def _recipient(self, address: str | None) -> str | None:
         if address is None:

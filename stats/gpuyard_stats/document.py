@@ -30,9 +30,9 @@ def build_document(figures: Figures, refresh: Refresh, presets: Presets) -> Stat
         version=3,
         generated_at=_timestamp(datetime.now(UTC)),
         throughput_window_hours=WINDOW_HOURS,
-        supported_gpus=sorted(one.gpu for one in figures.gpus if one.listed),
+        supported_gpus=sorted(counts.gpu for counts in figures.gpus if counts.listed),
         task_types=list(frameworks),
-        gpu_stats=_gpu_stats(sorted(figures.gpus, key=lambda one: one.gpu), refresh),
+        gpu_stats=_gpu_stats(sorted(figures.gpus, key=lambda counts: counts.gpu), refresh),
         queue_attempted_at=attempted,
         queue_updated_at=updated,
         queue_error=refresh.error,
@@ -48,38 +48,40 @@ def build_document(figures: Figures, refresh: Refresh, presets: Presets) -> Stat
 
 
 def _gpu_stats(gpus: Sequence[GpuCounts], refresh: Refresh) -> dict[str, GpuRow]:
-    bounds = [formulas.wilson_lower_bound(one.recent_successes, one.recent_runs) for one in gpus]
-    backlogs = [formulas.backlog_hours(one.waiting, one.recent_runs / WINDOW_HOURS) for one in gpus]
+    bounds = [formulas.wilson_lower_bound(counts.recent_successes, counts.recent_runs) for counts in gpus]
+    backlogs = [formulas.backlog_hours(counts.waiting, counts.recent_runs / WINDOW_HOURS) for counts in gpus]
     proven = [
-        bound for one, bound in zip(gpus, bounds, strict=True) if one.recent_runs >= formulas.ENOUGH_RUNS
+        bound
+        for counts, bound in zip(gpus, bounds, strict=True)
+        if counts.recent_runs >= formulas.ENOUGH_RUNS
     ]
     usual_backlog = median([hours for hours in backlogs if hours is not None] or [0])
     rows = {}
-    for one, bound, backlog in zip(gpus, bounds, backlogs, strict=True):
+    for counts, bound, backlog in zip(gpus, bounds, backlogs, strict=True):
         queue = formulas.queue_factor(backlog, usual_backlog)
-        quality = formulas.quality_factor(bound, max(proven, default=0), one.recent_runs)
-        health = one.alive / one.offered if one.offered else 0.0
-        rows[one.gpu] = GpuRow(
-            gpu=one.gpu,
-            available=one.alive > 0,
+        quality = formulas.quality_factor(bound, max(proven, default=0), counts.recent_runs)
+        health = counts.alive / counts.offered if counts.offered else 0.0
+        rows[counts.gpu] = GpuRow(
+            gpu=counts.gpu,
+            available=counts.alive > 0,
             stale=refresh.stale,
             error=refresh.error,
-            can_verify=one.live_providers >= 2,
-            waiting=one.waiting,
-            running=one.running,
-            max_concurrent_tasks=one.offered,
-            recent_terminal=one.recent_runs,
-            recent_success=one.recent_successes,
-            recent_success_rate=formulas.success_rate(one.recent_successes, one.recent_runs),
+            can_verify=counts.live_providers >= 2,
+            waiting=counts.waiting,
+            running=counts.running,
+            max_concurrent_tasks=counts.offered,
+            recent_terminal=counts.recent_runs,
+            recent_success=counts.recent_successes,
+            recent_success_rate=formulas.success_rate(counts.recent_successes, counts.recent_runs),
             recent_wilson_lower_bound=bound,
-            throughput_per_hour=one.recent_runs / WINDOW_HOURS,
+            throughput_per_hour=counts.recent_runs / WINDOW_HOURS,
             backlog_hours=backlog,
             queue_factor=queue,
             queue_weight=queue,
             quality_factor=quality,
             health_factor=health,
             selection_weight=queue * quality * health,
-            submission_eligible=formulas.is_eligible(bound, one.recent_runs),
+            submission_eligible=formulas.is_eligible(bound, counts.recent_runs),
         )
     return rows
 

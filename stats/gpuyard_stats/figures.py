@@ -99,6 +99,7 @@ def _count_gpus(connection: Connection, now: float) -> list[GpuCounts]:
         for gpu in sorted(set[str]().union(*parts))
     ]
     found.sort(
-        key=lambda one: (one.gpu in KNOWN_GPUS, one.recent_runs, one.listed, one.waiting), reverse=True
+        key=lambda counts: (counts.gpu in KNOWN_GPUS, counts.recent_runs, counts.listed, counts.waiting),
+        reverse=True,
     )
     return found[:MAX_GPUS]

@@ -44,7 +44,7 @@ def take_ping(store: Store, market: MarketId, body: bytes, signature: str) -> No
     if not (own := store.clusters_of(signer)):
         raise RefusalError(403, "The index has no cluster of whoever signed this ping.")
     store.add_ping(
-        signer, ping.model_copy(update={"clusters": [one for one in ping.clusters if one.cluster in own]})
+        signer, ping.model_copy(update={"clusters": [live for live in ping.clusters if live.cluster in own]})
     )
 
 

@@ -103,6 +103,6 @@ def read_clusters(
     ]
     return ClusterPage(
         clusters=found[:limit],
-        providers=read_records(connection, {one.provider for one in found[:limit]}, now),
+        providers=read_records(connection, {cluster.provider for cluster in found[:limit]}, now),
         next=found[limit - 1].cluster if len(found) > limit else None,
     )

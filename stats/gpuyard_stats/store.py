@@ -107,8 +107,8 @@ class Store:
                 insert(schema.pings).values(provider=provider, time=ping.time, images=ping.images)
             )
             named = {
-                one.cluster: (provider, one.cluster, one.claims, one.memory, one.disk)
-                for one in ping.clusters
+                live.cluster: (provider, live.cluster, live.claims, live.memory, live.disk)
+                for live in ping.clusters
             }
             insert_rows(connection, schema.pinged, list(named.values()))
 

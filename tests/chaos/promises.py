@@ -43,9 +43,9 @@ class Evidence:
     @property
     def last(self):
         """How many lines the last attempt printed, unless it was killed before it could say."""
-        said = [line.split()[2].rstrip(".") for line in self.lines("last", self.attempts)]
-        said += [one["last"] for one in self.own_files if one.get("last")]
-        return self.plan.lines or next(map(int, said), None)
+        answer = [line.split()[2].rstrip(".") for line in self.lines("last", self.attempts)]
+        answer += [one["last"] for one in self.own_files if one.get("last")]
+        return self.plan.lines or next(map(int, answer), None)
 
 
 def judge(seen):

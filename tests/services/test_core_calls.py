@@ -100,24 +100,24 @@ RUN = ("run", "--detach", "--gpu", "cpu", "--image")
     ],
 )
 def test_the_command_line_refuses_in_one_line(cli, chain, arguments, code, words):
-    said = cli(*arguments)
-    assert (said.code, said.out, said.err.count("\n")) == (code, "", 1)
-    assert words in said.err
+    answer = cli(*arguments)
+    assert (answer.code, answer.out, answer.err.count("\n")) == (code, "", 1)
+    assert words in answer.err
     assert chain.reader.task_count() == 0
 
 
 def test_a_dead_node_is_named_without_its_key(cli):
     host = f"http://127.0.0.1:{free_port()}"
-    said = cli("status", 0, "--rpc", f"{host}/v3/0123456789abcdef0123")
-    assert (said.code, said.err) == (1, f"The node at {host} does not answer. Check the RPC URL.\n")
+    answer = cli("status", 0, "--rpc", f"{host}/v3/0123456789abcdef0123")
+    assert (answer.code, answer.err) == (1, f"The node at {host} does not answer. Check the RPC URL.\n")
 
 
 def test_an_empty_wallet_is_told_where_to_send_coin(cli):
     empty = new_key()
     for command in ((*RUN, f"a{PIN}"), ("deploy", "--yes")):
-        said = cli(*command, key=bytes(empty.key).hex())
-        assert said.code == 1
-        assert said.err.splitlines()[-1].startswith(f"The wallet {empty.address} holds 0 ETH")
+        answer = cli(*command, key=bytes(empty.key).hex())
+        assert answer.code == 1
+        assert answer.err.splitlines()[-1].startswith(f"The wallet {empty.address} holds 0 ETH")
 
 
 def test_deploy_writes_a_market_file_and_never_replaces_one(cli, chain, tmp_path):

@@ -95,12 +95,12 @@ def test_down_also_stops_a_provider_that_was_started_again_by_hand(tmp_path):
 def test_the_demo_shows_its_work_and_leaves_nothing(tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
-    said = run_command("demo", "--json", env={"TMPDIR": str(scratch)})
-    assert said.code == 0, said.err
-    assert said.json["accuracy"] >= 0.95
-    assert said.json["earned"] == said.json["cost"] != "0"
-    assert said.json["stats"]["successCount"] == 1
-    assert all(words in said.err for words in ("training", "| epoch 1/12", "matches the digest on chain"))
+    answer = run_command("demo", "--json", env={"TMPDIR": str(scratch)})
+    assert answer.code == 0, answer.err
+    assert answer.json["accuracy"] >= 0.95
+    assert answer.json["earned"] == answer.json["cost"] != "0"
+    assert answer.json["stats"]["successCount"] == 1
+    assert all(words in answer.err for words in ("training", "| epoch 1/12", "matches the digest on chain"))
     assert not list(scratch.iterdir())
     assert not traces(scratch)
 

@@ -139,9 +139,9 @@ def test_only_the_client_gets_the_result_and_only_if_it_has_the_digest(yard, cli
     daemon = yard.add_daemon()
     job = yard.submit("echo weights > /output/model")
     job.wait(60)
-    said = cli("fetch", job.id, "out", key=key_of(yard.chain.sender()))
-    assert said.code == 1
-    assert "only to the account that submitted it" in said.err
+    answer = cli("fetch", job.id, "out", key=key_of(yard.chain.sender()))
+    assert answer.code == 1
+    assert "only to the account that submitted it" in answer.err
 
     [result] = daemon.config.parent.rglob("result.tar")
     result.write_bytes(result.read_bytes().replace(b"weights", b"WEIGHTS"))
@@ -152,11 +152,11 @@ def test_only_the_client_gets_the_result_and_only_if_it_has_the_digest(yard, cli
 
 def test_a_log_cannot_steer_the_terminal(yard, cli):
     yard.add_daemon()
-    said = cli(
+    answer = cli(
         "run", "--gpu", "cpu", "--image", yard.engine.images["shell"], "--", "printf", r"a\033]0;x\007b\n"
     )
-    assert said.code == 0
-    assert ("\nab\n" in said.out, "\x1b" in said.out) == (True, False)
+    assert answer.code == 0
+    assert ("\nab\n" in answer.out, "\x1b" in answer.out) == (True, False)
 
 
 def test_a_job_that_ended_in_time_has_finished_even_if_its_daemon_learns_it_late(yard):

@@ -141,9 +141,9 @@ def test_a_daemon_that_cannot_enforce_the_policy_does_not_start(yard):
     daemon = yard.add_daemon(jobs={"network": "internet"})
     daemon.stop()
     without_the_right = ["setpriv", "--bounding-set=-net_admin"]
-    said = run_command("provider", "run", "--config", daemon.config, prefix=without_the_right)
-    assert said.code == 1
-    assert "needs the right to set firewall rules" in said.err
+    answer = run_command("provider", "run", "--config", daemon.config, prefix=without_the_right)
+    assert answer.code == 1
+    assert "needs the right to set firewall rules" in answer.err
     with closing(Namespace()) as elsewhere, elsewhere.entered():
         doctor = run_command("provider", "doctor", "--config", daemon.config).out
     assert "rootless or on another host" in doctor

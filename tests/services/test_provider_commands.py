@@ -49,9 +49,9 @@ def test_doctor_names_each_fault_with_its_remedy(yard, cli, tmp_path):
     daemon.config.write_text(text.replace('"256MB"', '"900TB"'))
 
     def faults():
-        said = cli("provider", "doctor", "--config", daemon.config, "--json")
-        assert (said.code, "k3y" in said.out) == (1, False)
-        return {one["check"]: one["detail"] for one in said.json if not one["ok"]}
+        answer = cli("provider", "doctor", "--config", daemon.config, "--json")
+        assert (answer.code, "k3y" in answer.out) == (1, False)
+        return {one["check"]: one["detail"] for one in answer.json if not one["ok"]}
 
     remedies = {
         "node": "Check the RPC URL",

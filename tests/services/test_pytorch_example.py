@@ -31,8 +31,8 @@ print(state["steps"], list(state["model"]) == list(torch.load("out/latest")))
 def test_it_loses_its_provider_halfway_and_ends_as_an_unbroken_run_does(yard, cli, s3, bucket, tmp_path):
     daemons = {one.address: one for one in (yard.add_daemon(price=1000), yard.add_daemon(price=1000))}
     flags = [JOB_FILE, "--gpu", "cpu", "--image", push_torch_image(yard.engine.registry), "--yes"]
-    said = cli("run", *flags, "--output", "unbroken")
-    assert said.code == 0, said
+    answer = cli("run", *flags, "--output", "unbroken")
+    assert answer.code == 0, answer
 
     flags += [
         "--resumable",

@@ -19,8 +19,8 @@ def test_the_released_bytecode_is_verified_and_settles_a_job(chain, cli):
     gate = deploy(chain.deployer, "MemberGate")
     rules = encode(["address", "address", *["uint256"] * 5], [ZERO_ADDRESS, gate, 0, 0, 600, 900, 300])
     use_market(chain, deploy(chain.deployer, "Scheduler", rules))
-    said = cli("verify", "--json")
-    assert (said.code, said.json["gate"], "not our member list" in said.err) == (0, gate, False)
+    answer = cli("verify", "--json")
+    assert (answer.code, answer.json["gate"], "not our member list" in answer.err) == (0, gate, False)
 
     run = ("run", "--gpu", "cpu", "--image", f"train{PIN}", "--time-limit", "1h", "--detach", "--yes")
     assert cli("invite", chain.provider.address, "--yes", key=key_of(chain.deployer)).code == 0

@@ -149,8 +149,8 @@ def test_a_market_in_mid_work_is_carried_on_with_nothing_lost(
         yard.release()
         _, complaints = waiting.communicate(timeout=180)
         assert waiting.returncode == 0, complaints
-    said = cli("sweep", "job.yaml", "params.csv", "--yes")
-    assert (said.code, "has submitted 2 of these 4 rows" in caplog.text) == (0, True), said
+    answer = cli("sweep", "job.yaml", "params.csv", "--yes")
+    assert (answer.code, "has submitted 2 of these 4 rows" in caplog.text) == (0, True), answer
     assert cli("wait", 1).code == 0
     assert [task.attempt for task in reader.tasks(range(reader.task_count()))] == [1] * 7
 
@@ -206,8 +206,8 @@ def test_old_and_new_programs_share_a_market(released, yard, cli, tmp_path):
     # The old client can unpack no link, and must still get the files.
     command = f'echo "it is $TOKEN"; {PROOF}; cp note /output; cd /output; ln -s note latest; ln note twin'
     flags = [*run_flags(yard, "old", command), "--secret", "TOKEN", "--workdir", "code", "--output", "old"]
-    said = released.run("run", *flags, "--provider", new.address, env=yard.client_env | old_home(tmp_path))
-    assert f"it is {'*' * len(SECRET)}" in said.out.splitlines()
+    answer = released.run("run", *flags, "--provider", new.address, env=yard.client_env | old_home(tmp_path))
+    assert f"it is {'*' * len(SECRET)}" in answer.out.splitlines()
     assert has_proof(tmp_path / "old")
     assert [(tmp_path / "old" / name).read_text() for name in ("note", "twin")] == ["sent", "sent"]
 

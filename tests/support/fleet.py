@@ -26,8 +26,8 @@ class Fleet:
         return self._cli("provider", *arguments, "--config", self.daemon.config)
 
     def records(self, kind, **fields):
-        said = self.command("status", "--format", "lines")
-        records = parse_lines(said.out) if said.code == 0 else []
+        answer = self.command("status", "--format", "lines")
+        records = parse_lines(answer.out) if answer.code == 0 else []
         self.kinds |= {one["kind"] for one in records}
         return [one for one in records if one["kind"] == kind and fields.items() <= one.items()]
 

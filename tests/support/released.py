@@ -44,9 +44,9 @@ class Release:
         assert self._python("import gpuyard_cli; print(gpuyard_cli.__file__)").startswith(str(folder))
 
     def run(self, *arguments, env):
-        said = run_command(*arguments, env=env | self._env)
-        assert said.code == 0, said
-        return said
+        answer = run_command(*arguments, env=env | self._env)
+        assert answer.code == 0, answer
+        return answer
 
     def start(self, *arguments, env):
         return start_command(*arguments, env=env | self._env)

@@ -1,16 +1,16 @@
 """`gpuyard cancel`: stopping a job or a sweep."""
 
-from gpuyard_cli.support.options import JobOrSweep, Json, Where, Yes, in_market, job_number
+from gpuyard_cli.support.options import JobOrSweep, Json, MarketFlags, Yes, in_market, job_number
 from gpuyard_cli.support.terminal import tell
 
 
 @in_market
-def cancel(where: Where, job: JobOrSweep, yes: Yes = False, as_json: Json = False) -> None:
+def cancel(market_flags: MarketFlags, job: JobOrSweep, yes: Yes = False, as_json: Json = False) -> None:
     """Cancel a job or a sweep. The meter stops at once."""
     from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.job import show_outcome
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         if (number := job_number(job)) is None:
             from gpuyard_cli.views.sweep import show_sweep
 

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.support.options import JobId, Json, Where, in_market
+from gpuyard_cli.support.options import JobId, Json, MarketFlags, in_market
 
 
 @in_market
 def compare(
-    where: Where,
+    market_flags: MarketFlags,
     job: JobId,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the agreed result goes.")],
     as_json: Json = False,
@@ -19,5 +19,5 @@ def compare(
     from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.comparison import compare_and_show
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         raise typer.Exit(0 if compare_and_show(market.job(job), folder, market.currency, as_json) else 1)

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.support.options import JobId, Json, Where, Yes, in_market
+from gpuyard_cli.support.options import JobId, Json, MarketFlags, Yes, in_market
 from gpuyard_cli.support.terminal import confirm, report
 from gpuyard_protocol.model.units import format_duration, parse_duration
 
 
 @in_market
 def extend(
-    where: Where,
+    market_flags: MarketFlags,
     job: JobId,
     duration: Annotated[str, typer.Argument(metavar="T", help="How much longer, such as 2h.")],
     yes: Yes = False,
@@ -21,7 +21,7 @@ def extend(
     from gpuyard_cli.support.connection import open_market
 
     seconds = parse_duration(duration)
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         found = market.job(job)
         if max_cost := found.terms().max_price * seconds:
             confirm(f"That costs at most {market.currency.format(max_cost, 6)} more, plus gas.", yes)

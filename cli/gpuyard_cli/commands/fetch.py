@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.support.options import JobOrSweep, Json, Where, in_market, job_number
+from gpuyard_cli.support.options import JobOrSweep, Json, MarketFlags, in_market, job_number
 from gpuyard_cli.support.terminal import show, show_json, tell
 from gpuyard_protocol.errors import InputError
 
 
 @in_market
 def fetch(
-    where: Where,
+    market_flags: MarketFlags,
     job: JobOrSweep,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the result goes.")],
     checkpoint: Annotated[
@@ -24,7 +24,7 @@ def fetch(
     from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.fetch import EMPTY_OUTPUT, whereabouts
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         if (number := job_number(job)) is None:
             from gpuyard_cli.views.sweep import are_fetched, show_sweep
 

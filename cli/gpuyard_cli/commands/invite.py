@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.support.options import Json, Member, Where, Yes, in_market
+from gpuyard_cli.support.options import Json, MarketFlags, Member, Yes, in_market
 from gpuyard_cli.support.terminal import Money, confirm, report
 
 _GAS_FOR_A_START = 20_000_000  # About 50 jobs with new images.
@@ -12,7 +12,7 @@ _GAS_FOR_A_START = 20_000_000  # About 50 jobs with new images.
 
 @in_market
 def invite(
-    where: Where,
+    market_flags: MarketFlags,
     address: Member,
     fund: Annotated[
         str | None, typer.Option(metavar="X", help="Add this to its balance, and send it coin for gas.")
@@ -26,15 +26,15 @@ def invite(
 ) -> None:
     """Admit a member, and send it gas and balance."""
     from gpuyard_cli.support.chain import open_chain
-    from gpuyard_cli.support.recipients import check_recipient
     from gpuyard_protocol.chain.contract.calls import Call
     from gpuyard_protocol.chain.contract.tokens import currency_of
     from gpuyard_protocol.chain.funds import Funds
     from gpuyard_protocol.chain.members import Members
+    from gpuyard_protocol.chain.recipients import check_recipient
     from gpuyard_protocol.model.addresses import parse_address
 
     member = parse_address(address)
-    with open_chain(where) as (reader, sender):
+    with open_chain(market_flags) as (reader, sender):
         coin = currency_of(reader.node, None)
         members = Members(reader, sender) if reader.rules.gate or not (fund or gas) else None
         balance = Money(reader.currency.parse(fund or 0), reader.currency)
@@ -42,7 +42,7 @@ def invite(
         for_gas = Money(coin.parse(gas) if gas else lacking if fund else 0, coin)
         if balance.amount or for_gas.amount:
             warning = check_recipient(reader, member)
-            confirm(f"This gives {member} a balance of {balance}, and {for_gas} for gas.{warning}", yes)
+            confirm(f"This gives {member} a balance of {balance}, and {for_gas} for gas.", yes, warning)
         if members:
             members.admit(member)
         with sender.intent(f"invite {reader.market.scheduler} {member} {fund} {gas}".encode()) as intent:

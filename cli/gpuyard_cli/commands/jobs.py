@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.support.options import Json, Where, in_market
+from gpuyard_cli.support.options import Json, MarketFlags, in_market
 from gpuyard_cli.support.terminal import show_json, show_table, tell
 
 
 @in_market
 def jobs(
-    where: Where,
+    market_flags: MarketFlags,
     limit: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="How many to list.")] = 20,
     as_json: Json = False,
 ) -> None:
@@ -20,7 +20,7 @@ def jobs(
 
     from gpuyard_cli.support.connection import open_market
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         listed = market.jobs(limit)
     if as_json:
         show_json([asdict(job) for job in listed])

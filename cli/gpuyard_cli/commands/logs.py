@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.support.options import JobId, Json, Where, in_market
+from gpuyard_cli.support.options import JobId, Json, MarketFlags, in_market
 from gpuyard_cli.support.terminal import show_json, tell
 
 
 @in_market
 def logs(
-    where: Where,
+    market_flags: MarketFlags,
     job: JobId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job has ended.")] = False,
     as_json: Json = False,
@@ -19,7 +19,7 @@ def logs(
     from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.follow import show_log
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         found = market.job(job)
         if found.status().status == "queued":
             tell(f"Job {found.id} is queued, and has no log yet.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuyard_cli.support.job_flags import JobArguments, JobCommand
-from gpuyard_cli.support.options import Detach, DryRun, Json, Where, Yes, in_market
+from gpuyard_cli.support.options import Detach, DryRun, Json, MarketFlags, Yes, in_market
 from gpuyard_cli.support.terminal import tell
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
@@ -16,7 +16,7 @@ COMMAND_CLASS = JobCommand
 
 @in_market
 def run(
-    where: Where,
+    market_flags: MarketFlags,
     context: typer.Context,
     job_file: Annotated[Path | None, typer.Argument(metavar="JOB.yaml", help="Flags win over it.")] = None,
     output: Annotated[
@@ -47,7 +47,7 @@ def run(
         raise InputError("--detach fetches nothing, so it takes no --output. Use `gpuyard fetch` later.")
     if output and not dry_run:
         check_destination(output)
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         with file.naming_lines(but=flags) if file else nullcontext():
             quoted = market.quote(**settings)
         if dry_run:

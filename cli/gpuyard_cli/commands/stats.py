@@ -7,13 +7,13 @@ import typer
 
 from gpuyard_cli.support import terminal
 from gpuyard_cli.support.groups import group
-from gpuyard_cli.support.options import Json, Where, in_market
+from gpuyard_cli.support.options import Json, MarketFlags, in_market
 from gpuyard_cli.support.service_log import start_service_log
 
 
 @in_market
 def serve(
-    where: Where,
+    market_flags: MarketFlags,
     database: Annotated[
         str | None, typer.Option(metavar="PATH|URL", help="The database.  [default: in the state folder]")
     ] = None,
@@ -28,7 +28,7 @@ def serve(
     from gpuyard_protocol.local.config import state_folder
     from gpuyard_stats import service
 
-    config = where.config()
+    config = market_flags.config()
     rpc, scheduler = config.need_rpc(), config.need_scheduler()
     start_service_log()
     database = database or str(state_folder() / f"stats-{scheduler}.sqlite")
@@ -45,7 +45,7 @@ def serve(
 
 @in_market
 def show(
-    where: Where,
+    market_flags: MarketFlags,
     framework: Annotated[
         str | None, typer.Option(metavar="NAME", help="Show its record on each GPU.")
     ] = None,
@@ -56,7 +56,7 @@ def show(
     from gpuyard_protocol.model.labels import normalise
     from gpuyard_protocol.wire.estimates import framework_record
 
-    document = read_stats(where.config().stats)
+    document = read_stats(market_flags.config().stats)
     if as_json:
         terminal.show_json(document.model_dump(by_alias=True))
         return

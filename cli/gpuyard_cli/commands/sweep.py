@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuyard_cli.support.options import Detach, DryRun, Json, Where, Yes, in_market
+from gpuyard_cli.support.options import Detach, DryRun, Json, MarketFlags, Yes, in_market
 from gpuyard_cli.support.terminal import tell
 
 
 @in_market
 def sweep(
-    where: Where,
+    market_flags: MarketFlags,
     job_file: Annotated[Path, typer.Argument(metavar="JOB.yaml", help="What every job has in common.")],
     params: Annotated[
         Path, typer.Argument(metavar="PARAMS.csv", help="A row for each job. Columns become env.")
@@ -55,7 +55,7 @@ def sweep(
         sends_files = bool(quote.upload_size)
         confirm_quote(quote, market.currency, yes)
 
-    with open_market(where) as market, file.naming_lines():
+    with open_market(market_flags) as market, file.naming_lines():
         found = market.sweep(file.settings, params, name=name, decimal=decimal, all_rows=all_rows)
         if dry_run and (quote := found.quote()):
             return show_quote(quote, market.currency, as_json)

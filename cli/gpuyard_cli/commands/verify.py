@@ -2,20 +2,20 @@
 
 from contextlib import closing
 
-from gpuyard_cli.support.options import Json, Where, in_market
+from gpuyard_cli.support.options import Json, MarketFlags, in_market
 from gpuyard_cli.support.terminal import Money, report, tell
 from gpuyard_protocol.errors import Error
 from gpuyard_protocol.model.units import format_duration
 
 
 @in_market
-def verify(where: Where, as_json: Json = False) -> None:
+def verify(market_flags: MarketFlags, as_json: Json = False) -> None:
     """Check that the market's contract was deployed from our source, and show its rules."""
     from gpuyard_protocol.chain.contract.reader import Reader
     from gpuyard_protocol.chain.provenance import provenance
     from gpuyard_protocol.chain.rpc.node import Node
 
-    config = where.config()
+    config = market_flags.config()
     with closing(Node(config.need_rpc())) as node:
         reader = Reader(node, config.need_scheduler())
         found, rules, currency = provenance(reader), reader.rules, reader.currency

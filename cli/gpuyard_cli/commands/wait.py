@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from gpuyard_cli.support.options import JobId, Json, Where, in_market
+from gpuyard_cli.support.options import JobId, Json, MarketFlags, in_market
 from gpuyard_cli.support.terminal import tell
 
 
 @in_market
 def wait(
-    where: Where,
+    market_flags: MarketFlags,
     job: JobId,
     timeout: Annotated[str | None, typer.Option(metavar="T", help="Give up after this long.")] = None,
     as_json: Json = False,
@@ -19,7 +19,7 @@ def wait(
     from gpuyard_cli.support.connection import open_market
     from gpuyard_cli.views.job import headline, show_outcome
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         for outcome in market.job(job).watch(timeout):
             tell(headline(outcome))
         show_outcome(outcome, market.currency, as_json)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuyard_cli.support.groups import group
-from gpuyard_cli.support.options import Json, Where, Yes, in_market
+from gpuyard_cli.support.options import Json, MarketFlags, Yes, in_market
 from gpuyard_cli.support.terminal import Money, confirm, report, tell
 
 if TYPE_CHECKING:
@@ -33,11 +33,11 @@ def import_(as_json: Json = False) -> None:
 
 
 @in_market
-def balance(where: Where, as_json: Json = False) -> None:
+def balance(market_flags: MarketFlags, as_json: Json = False) -> None:
     """Show what is in the wallet, in the market and in escrow."""
     from gpuyard_cli.support.connection import open_market
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         escrow = market.wallet.escrow()
         report(_holdings(market) | {"escrow": Money(escrow.amount, market.currency)}, as_json)
     for job in escrow.overdue_jobs:
@@ -46,7 +46,7 @@ def balance(where: Where, as_json: Json = False) -> None:
 
 @in_market
 def deposit(
-    where: Where,
+    market_flags: MarketFlags,
     amount: Annotated[str, typer.Argument(metavar="X", help="In whole coins.")],
     to: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Another account's balance.")] = None,
     yes: Yes = False,
@@ -55,7 +55,7 @@ def deposit(
     """Move money from the wallet into the market. `run` does that by itself."""
     from gpuyard_cli.support.connection import open_market
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         money = Money(market.currency.parse(amount), market.currency)
         market.wallet.deposit(amount, _other_account(market, to, money, yes))
         report({"deposited": money} | _holdings(market), as_json)
@@ -63,7 +63,7 @@ def deposit(
 
 @in_market
 def withdraw(
-    where: Where,
+    market_flags: MarketFlags,
     amount: Annotated[str, typer.Argument(metavar="X", help="In whole coins, or `all`.")] = "all",
     to: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Another wallet.")] = None,
     yes: Yes = False,
@@ -72,7 +72,7 @@ def withdraw(
     """Move money from the market into the wallet."""
     from gpuyard_cli.support.connection import open_market
 
-    with open_market(where) as market:
+    with open_market(market_flags) as market:
         currency = market.currency
         money = Money(market.wallet.balance() if amount == "all" else currency.parse(amount), currency)
         exact = currency.format(money.amount).partition(" ")[0]  # The balance may grow while we ask.
@@ -86,7 +86,7 @@ def _other_account(market: "Market", given: str | None, money: Money, yes: bool)
     if given is None or (address := parse_address(given)) == market.wallet.address:
         return None
     warning = market.wallet.check_recipient(address)
-    confirm(f"This gives {money} to {address}." + (f" {warning}" if warning else ""), yes)
+    confirm(f"This gives {money} to {address}.", yes, warning)
     return address
 
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from gpuyard_cli.support.connection import unlock_key
-from gpuyard_cli.support.options import Where
+from gpuyard_cli.support.options import MarketFlags
 from gpuyard_protocol.chain.contract.reader import Reader
 from gpuyard_protocol.chain.rpc.node import Node
 from gpuyard_protocol.chain.tx.sender import Sender
 
 
 @contextmanager
-def open_chain(where: Where) -> Iterator[tuple[Reader, Sender]]:
-    config = where.config()
+def open_chain(market_flags: MarketFlags) -> Iterator[tuple[Reader, Sender]]:
+    config = market_flags.config()
     rpc, scheduler = config.need_rpc(), config.need_scheduler()
     with closing(Node(rpc)) as node:
         reader = Reader(node, scheduler)

@@ -10,7 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import gpuyard
-from gpuyard_cli.support.options import Where
+from gpuyard_cli.support.options import MarketFlags
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.local.account import Account
 from gpuyard_protocol.local.keys import keystore_path, load_key
@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def open_market(where: Where, *, may_ask: bool = True) -> Iterator["gpuyard.Market"]:
+def open_market(market_flags: MarketFlags, *, may_ask: bool = True) -> Iterator["gpuyard.Market"]:
     """Leaving it waits for no upload. A command that stays for one says so first."""
     market = gpuyard.connect(
-        rpc=where.rpc,
-        scheduler=where.scheduler,
-        stats=where.stats,
+        rpc=market_flags.rpc,
+        scheduler=market_flags.scheduler,
+        stats=market_flags.stats,
         ask_password=_ask_password if may_ask and sys.stdin.isatty() else None,
         progress=_progress_bar if sys.stderr.isatty() else None,
     )

@@ -41,7 +41,7 @@ def job_number(text: str) -> int | None:
 
 
 @dataclass(frozen=True)
-class Where:
+class MarketFlags:
     """The flags that name a market."""
 
     rpc: Rpc
@@ -76,5 +76,5 @@ def with_flags(kind: type[F]) -> Callable[[Callable[Concatenate[F, P], None]], C
     return decorate
 
 
-def in_market(command: Callable[Concatenate[Where, P], None]) -> Callable[P, None]:
-    return with_flags(Where)(command)
+def in_market(command: Callable[Concatenate[MarketFlags, P], None]) -> Callable[P, None]:
+    return with_flags(MarketFlags)(command)

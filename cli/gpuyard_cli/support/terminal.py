@@ -57,8 +57,9 @@ def table_lines(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> li
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def confirm(question: str, yes: bool) -> None:
+def confirm(question: str, yes: bool, warning: str | None = None) -> None:
     """Shows the question in any case, and returns only if the answer is yes."""
+    question += f" {warning}" if warning else ""
     if yes:
         tell(question)
         return

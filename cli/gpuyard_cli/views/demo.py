@@ -15,7 +15,6 @@ from gpuyard_cli.views.job import outcome_json
 from gpuyard_devnet.market import Devnet
 from gpuyard_protocol.local.files import read_text
 from gpuyard_protocol.model.units import Currency
-from gpuyard_provider.context import Provider
 
 _TASK_TYPE = "image-classification"
 _STATS_TIMEOUT = 60
@@ -43,8 +42,7 @@ def train_digits(devnet: Devnet, home: Path, output: Path, say: Callable[[str], 
             raise gpuyard.Error("The demo's job failed. Its log, above, says why.")
         job.fetch(output)
         returned = market.withdraw()
-    with Provider(Path(devnet.providers[0].config)) as provider:
-        earned = provider.funds.in_market()
+    earned = devnet.providers[0].balance()
     metrics = json.loads(read_text(output / "metrics.json"))
     say(f"\nFetched {', '.join(sorted(path.name for path in output.iterdir()))}")
     say(f"The result's SHA-256 matches the digest on chain: {outcome.result_digest}")

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from gpuyard import Outcome
 from gpuyard_cli.support.terminal import Money, report
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.units import Currency
 
 
@@ -35,7 +36,7 @@ def headline(outcome: Outcome) -> str:
         case "assigned":
             news = f"assigned to cluster {outcome.cluster} of {outcome.provider}"
         case "error":
-            cause = f"exit code {outcome.exit_code}" if outcome.cause == "exit_code" else outcome.cause
+            cause = f"exit code {outcome.exit_code}" if outcome.cause == Cause.EXIT_CODE else outcome.cause
             news = f"error ({outcome.reason}{f': {cause}' if cause and cause != outcome.reason else ''})"
         case _:
             news = outcome.status

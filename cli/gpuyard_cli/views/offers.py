@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from gpuyard import Currency, Offer
 from gpuyard_cli.support.terminal import show_json, show_table
-from gpuyard_protocol.model.units import format_duration
+from gpuyard_protocol.model.offers import Offer, offer_of
+from gpuyard_protocol.model.types import Cluster
+from gpuyard_protocol.model.units import Currency, format_duration
+
+
+def show_clusters(clusters: Sequence[Cluster], currency: Currency, as_json: bool) -> None:
+    show_offers([offer_of(cluster) for cluster in clusters], currency, as_json)
 
 
 def show_offers(offers: Sequence[Offer], currency: Currency, as_json: bool) -> None:

@@ -14,6 +14,7 @@ from gpuyard._track.uploader import Uploader
 from gpuyard_protocol.chain.tx.intents import DAY, Intent
 from gpuyard_protocol.chain.tx.sender import Receipt
 from gpuyard_protocol.errors import Error
+from gpuyard_protocol.model.causes import Cause
 from gpuyard_protocol.model.events import TaskSubmitted
 from gpuyard_protocol.model.types import Order, Reason
 
@@ -130,7 +131,7 @@ def _is_of_use(session: Session, job: int) -> bool:
     if task.ended_at < session.node.block().timestamp - _RESULT_SECONDS:
         return False
     if task.reason is Reason.JOB_FAILED:
-        return session.reader.ending(task).ending.cause != "input_missing"
+        return session.reader.ending(task).ending.cause != Cause.INPUT_MISSING
     return task.reason in (Reason.FINISHED, Reason.TIME_LIMIT)
 
 

@@ -105,7 +105,7 @@ class Spec(Document):
 
     @property
     def uploads(self) -> list[Input]:
-        return [one for one in (self.code, self.data) if one and one.kind != "url"]
+        return [source for source in (self.code, self.data) if source and source.kind != "url"]
 
     @property
     def changes_what_runs(self) -> bool:
@@ -118,7 +118,9 @@ class Spec(Document):
     @property
     def lowest_version(self) -> int:
         """The oldest that can say all this, so that as many providers as possible can read it."""
-        is_new = self.shell or any(one and (one.name or one.links) for one in (self.code, self.data))
+        is_new = self.shell or any(
+            source and (source.name or source.links) for source in (self.code, self.data)
+        )
         return VERSION if is_new else self.version
 
 

@@ -71,7 +71,7 @@ def _recommend(stats: StatsDocument, framework: str | None, task_type: str | Non
         weight = row.queue_factor * row.health_factor * chance**2 if framework else row.selection_weight
         runs = framework_record(stats, gpu, framework, task_type)[1] if framework else row.recent_terminal
         found.append(Recommendation(gpu=gpu, weight=weight, success_chance=chance, runs=runs))
-    return sorted(found, key=lambda one: (one.weight, one.success_chance), reverse=True)
+    return sorted(found, key=lambda row: (row.weight, row.success_chance), reverse=True)
 
 
 def _metrics(snapshot: Snapshot) -> bytes:

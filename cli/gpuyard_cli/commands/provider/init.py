@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpuyard_cli.support.options import Json, ProviderConfig, Where, Yes, in_market
+from gpuyard_cli.support.options import Json, MarketFlags, ProviderConfig, Yes, in_market
 from gpuyard_cli.support.terminal import show_fields, show_json, tell
 
 
 @in_market
 def init(
-    where: Where,
+    market_flags: MarketFlags,
     config: ProviderConfig = None,
     price: Annotated[
         str | None, typer.Option(metavar="P", help="List the GPUs at this price per GPU and hour.")
@@ -46,7 +46,7 @@ def init(
 ) -> None:
     """Find the GPUs, and write a config, a key and a certificate. With a price, also check and list them."""
     from gpuyard_cli.commands.provider.listing import list_clusters
-    from gpuyard_cli.views.clusters import show_clusters
+    from gpuyard_cli.views.offers import show_clusters
     from gpuyard_protocol.local.keys import key_from_environment
     from gpuyard_protocol.model.gpus import gpu_name
     from gpuyard_provider.admin.init import existing_config, initialise
@@ -61,7 +61,7 @@ def init(
         sizes = [size.strip() for size in (shapes or "").split(",") if size.strip()]
         made = initialise(
             config,
-            where.config(),
+            market_flags.config(),
             account=(given := key_from_environment()),
             password=os.environ.get("GPUYARD_PASSWORD"),
             listen=listen,

@@ -17,7 +17,7 @@ def payout(
 ) -> None:
     """Show or name the account that gets the earnings. Only that account can change it again."""
     from gpuyard_cli.support.connection import unlock_key
-    from gpuyard_cli.support.recipients import check_recipient
+    from gpuyard_protocol.chain.recipients import check_recipient
     from gpuyard_protocol.model.addresses import parse_address
     from gpuyard_provider.admin.earnings import set_payout
     from gpuyard_provider.admin.session import open_provider
@@ -32,7 +32,7 @@ def payout(
                 raise Error(
                     f"Only {present} can change the payout address. Use its key as GPUYARD_PRIVATE_KEY."
                 )
-            confirm(f"Earnings and stake will be {wanted}'s, and only its key can undo that.{warning}", yes)
+            confirm(f"Earnings and stake will be {wanted}'s, and only its key can undo that.", yes, warning)
             set_payout(provider, wanted, key)
             if provider.funds.in_market():
                 tell("The daemon's key still has a balance. `provider earnings --withdraw` sends it on.")

@@ -24,7 +24,7 @@ def price(
     as_json: Json = False,
 ) -> None:
     """Show or change what the clusters ask. A task in hand keeps its price."""
-    from gpuyard_cli.views.clusters import show_clusters
+    from gpuyard_cli.views.offers import show_clusters
     from gpuyard_provider.admin.register import set_offers
     from gpuyard_provider.admin.session import open_provider
 

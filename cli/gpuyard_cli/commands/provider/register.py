@@ -29,7 +29,7 @@ def register(
 ) -> None:
     """List this machine's GPUs as clusters, and make good any stake that was lost."""
     from gpuyard_cli.commands.provider.listing import list_clusters
-    from gpuyard_cli.views.clusters import show_clusters
+    from gpuyard_cli.views.offers import show_clusters
 
     listing = list_clusters(
         config, price, yes=yes, gpu=gpu, count=count, longest_task=longest_task, take_over=take_over

@@ -9,7 +9,7 @@ def retire(
     config: ProviderConfig = None, cluster: Clusters = None, yes: Yes = False, as_json: Json = False
 ) -> None:
     """Take clusters off the market for good, and get their stake back."""
-    from gpuyard_cli.views.clusters import show_clusters
+    from gpuyard_cli.views.offers import show_clusters
     from gpuyard_provider.admin import register
     from gpuyard_provider.admin.session import open_provider
 

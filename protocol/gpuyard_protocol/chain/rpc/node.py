@@ -163,7 +163,7 @@ class Node:
         self._head()
         logs = self.logs_in_range(query, blocks, max_requests)
         # A node that lags cuts a range short with no error, but refuses a block that is named by its hash.
-        answered = max((int(one["blockNumber"], 16) for one in logs), default=-1)
+        answered = max((int(entry["blockNumber"], 16) for entry in logs), default=-1)
         first = max(answered + 1, blocks.start, floor.block - _CHECKED_BLOCKS + 1)
         for number in range(first, min(blocks.stop, floor.block + 1)):
             if may_have_logs(block := self.block(number), address):
@@ -211,7 +211,7 @@ class Node:
     def _floor(self) -> Floor | None:
         if floors := self._floors.fresh():
             with suppress(NodeError, BehindError):  # A pruned node cannot name its chain, and is still read.
-                return max((one for one in floors if one.chain == self.chain_name), default=None)
+                return max((floor for floor in floors if floor.chain == self.chain_name), default=None)
         return None
 
     def _head(self, with_transactions: bool = False) -> dict[str, Any]:

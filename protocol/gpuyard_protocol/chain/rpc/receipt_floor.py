@@ -43,16 +43,16 @@ class Floors:
 
     def add(self, new: Floor) -> None:
         fresh = self.fresh()
-        kept = [one for one in fresh if one.chain != new.chain or one >= new]
-        self._own = {one: at for one, at in self._own.items() if one in kept} | {new: time.time()}
+        kept = [known for known in fresh if known.chain != new.chain or known >= new]
+        self._own = {known: at for known, at in self._own.items() if known in kept} | {new: time.time()}
         self._dropped.discard(new)
         with suppress(OSError):
             self._folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._folder.mkdir(exist_ok=True)
             (self._folder / new.file_name).touch()
-            for one, seen_at in self._stored().items():
-                if (one.chain == new.chain and one < new) or time.time() - seen_at > FRESH_SECONDS:
-                    (self._folder / one.file_name).unlink(missing_ok=True)
+            for known, seen_at in self._stored().items():
+                if (known.chain == new.chain and known < new) or time.time() - seen_at > FRESH_SECONDS:
+                    (self._folder / known.file_name).unlink(missing_ok=True)
 
     def drop(self, floor: Floor) -> None:
         """For a receipt that a reorg has undone."""

@@ -56,7 +56,7 @@ class Intents:
             lock.release()
 
     def is_abandoned(self, intent: str) -> bool:
-        """Hold the journal's lock, or this look could make another take its sender for alive."""
+        """Hold the journal's lock, or this check could make another take its sender for alive."""
         lock = self._lock(intent)
         try:
             with lock.acquire(blocking=False):

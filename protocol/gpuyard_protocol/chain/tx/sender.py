@@ -112,7 +112,7 @@ class Sender:
             is_old = time.time() - family[0].signed_at > _OLD_SECONDS
             if is_used and self._lost_its_nonce(pending, if_long_ago=is_old):
                 self._journal.forget(pending.hash)
-            elif is_used or any(self._rpc.request("eth_getTransactionByHash", one.hash) for one in family):
+            elif is_used or any(self._rpc.request("eth_getTransactionByHash", sent.hash) for sent in family):
                 return self.wait(pending, timeout)
         except RevertError:
             pass
@@ -121,8 +121,8 @@ class Sender:
     def forget(self, intent: Intent, steps: Iterable[str]) -> None:
         """Lets these steps be sent anew. Only for those whose receipts have been seen."""
         for step in steps:
-            for one in self._journal.signed_for(intent.step(step)):
-                self._journal.forget_step(one.family)
+            for sent in self._journal.signed_for(intent.step(step)):
+                self._journal.forget_step(sent.family)
 
     def send(self, call: Call, step: Step | None = None) -> Pending:
         """If this raises, the call was not sent."""
@@ -238,7 +238,7 @@ class Sender:
     def _raise_unless_known(self, pending: Pending, refusal: ChainError) -> None:
         """A refusal in unknown words may answer a repeated broadcast whose first copy arrived."""
         try:
-            if any(self._rpc.request("eth_getTransactionByHash", one) for one in self._hashes(pending)):
+            if any(self._rpc.request("eth_getTransactionByHash", sent) for sent in self._hashes(pending)):
                 return
         except ChainError:
             return  # Nobody can say that it was not sent, and polling finds out.
@@ -248,8 +248,8 @@ class Sender:
         raise refusal
 
     def _receipt(self, pending: Pending) -> Receipt | None:
-        for one in self._hashes(pending):
-            if raw := self._node.receipt(one):
+        for sent in self._hashes(pending):
+            if raw := self._node.receipt(sent):
                 if int(raw["status"], 16) == 0:
                     self._journal.forget_step(pending.hash)
                 return self._read_receipt(pending.call, raw)

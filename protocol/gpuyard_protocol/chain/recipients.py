@@ -7,8 +7,8 @@ from gpuyard_protocol.errors import InputError
 _LOWEST_ACCOUNT = 2**16
 
 
-def check_recipient(reader: Reader, address: str) -> str:
-    """Refuses one from which nothing can come back. Returns words to add to the question, if any."""
+def check_recipient(reader: Reader, address: str) -> str | None:
+    """Refuses one from which nothing can come back. Returns a warning if it is doubtful."""
     own = {reader.rules.token: "token", reader.rules.gate: "gate", reader.market.scheduler: "contract"}
     if address in own:
         raise InputError(
@@ -19,5 +19,5 @@ def check_recipient(reader: Reader, address: str) -> str:
             f"Nobody has the key of {address}, so what it gets is lost. Name a wallet's address."
         )
     if reader.node.has_code(address):
-        return f" {address} is a contract. Unless it is a wallet that you can act through, the money is lost."
-    return ""
+        return f"{address} is a contract. Unless it is a wallet that you can act through, the money is lost."
+    return None
