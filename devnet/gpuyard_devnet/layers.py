@@ -10,6 +10,7 @@ import sysconfig
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from gpuyard_protocol.errors import Error
@@ -26,6 +27,7 @@ _UNUSED_IN_STDLIB = (
 )
 
 
+@cache
 def shell_layer() -> bytes:
     """busybox, with its commands in /bin, and a /tmp that anyone may write."""
     found = shutil.which("busybox")
@@ -40,6 +42,7 @@ def shell_layer() -> bytes:
     )
 
 
+@cache
 def bash_layer() -> bytes:
     """bash, dash as sh, and env, as Debian and Ubuntu have them. It goes over `shell_layer`."""
     shells = {}
