@@ -6,7 +6,8 @@ import typer
 
 import gpuyard
 from gpuyard_cli.main import build_app
-from support.manual import PAGES, blocks
+from gpuyard_provider.model.run_state import TRANSITIONS, Transition
+from support.manual import PAGES, ROOT, blocks
 
 on_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -37,3 +38,21 @@ def test_each_command_in_the_manual_is_one_that_we_take():
 def test_the_job_file_in_the_manual_is_read(tmp_path):
     (tmp_path / "job.yaml").write_text(blocks("docs/jobs.md", "yaml")[0])
     assert gpuyard.read_job_file(tmp_path / "job.yaml")["env"] == {"LR": "1e-4"}
+
+
+def test_each_path_in_the_contributors_map_exists():
+    page = (ROOT / "docs/development.md").read_text()
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", page)
+    homes = [ROOT, *(package for package in ROOT.glob("*/gpuyard*") if package.is_dir())]
+    assert len(paths) > 80
+    assert [path for path in paths if not any((home / path).exists() for home in homes)] == []
+
+
+def test_the_contributors_map_has_the_ways_between_a_runs_states():
+    page = (ROOT / "docs/development.md").read_text()
+    rows = re.findall(r"^\| `([A-Z]+)` \|.*\|(.*)\|$", page, re.MULTILINE)
+    shown = {(state, to) for state, following in rows for to in re.findall(r"\w+", following)}
+    tables = [ways for transition, ways in TRANSITIONS.items() if transition is not Transition.GIVE_UP]
+    assert shown == {
+        (state.name, to.name) for ways in tables for state, to in ways.items() if state is not to
+    }
