@@ -1,5 +1,6 @@
 """The `gpuyard` command: its tree, and how any failure becomes a line or two and an exit code."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterable
@@ -51,7 +52,10 @@ def _options(
 
 
 def main() -> None:
-    sys.exit(execute(sys.argv[1:]))
+    gc.set_threshold(10_000)  # Imports make many objects and little garbage.
+    code = execute(sys.argv[1:])
+    gc.freeze()  # Or else the exit searches all of them for cycles.
+    sys.exit(code)
 
 
 def execute(arguments: list[str]) -> int:
