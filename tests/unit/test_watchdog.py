@@ -78,6 +78,13 @@ def test_a_daemon_that_was_told_to_stop_exits_even_with_no_node():
         watch(dog, CYCLE_TIMEOUT + 1)
 
 
+def test_a_daemon_that_is_told_to_stop_while_the_node_is_asked_does_not_start_again():
+    signals = []
+    dog = CycleWatchdog(lambda: signals.append("SIGTERM"), lambda: bool(signals))
+    with dog.cycle(), pytest.raises(EndedError, match="exit"):
+        watch(dog, CYCLE_TIMEOUT + 2)
+
+
 HANGS_ONCE = """
 import os, pathlib, sys, threading
 from filelock import FileLock

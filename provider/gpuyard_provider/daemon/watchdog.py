@@ -59,7 +59,9 @@ class CycleWatchdog:
             if self._is_stopping():
                 _log("Leaving without pausing the clusters, as the cycle hangs. Running jobs go on.")
                 _exit()
-            if overdue % _PROBE_EVERY_TICKS == 0 and self._node_answers() and self._cycle == cycle:
+            may_restart = overdue % _PROBE_EVERY_TICKS == 0 and self._node_answers()
+            # The probe takes seconds, in which the cycle may end or a signal come.
+            if may_restart and self._cycle == cycle and not self._is_stopping():
                 _log("Starting again, as the cycle hangs. Running jobs go on.")
                 _restart()
 
