@@ -15,7 +15,7 @@ from gpuyard_provider.model.run import FleetState, Phase, Requirements, Run
 from gpuyard_provider.plan.actions import Move, Stop
 from gpuyard_provider.storage.proposals import Proposal
 
-# The meter runs during both waits: for the last run's GPUs, and for the operator's yes.
+# The client pays during both waits: for the last run's GPUs, and for the operator's yes.
 ROOM_SECONDS, ANSWER_SECONDS = 60, 300
 # A move costs its client some paid time, so a run that has just settled stays.
 REST_SECONDS = 600
