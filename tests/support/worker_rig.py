@@ -201,7 +201,7 @@ class FleetRig(HostRig):
 
     def _wake(self):
         run = self.run
-        if run.fleet.waiting_since and not (run.devices or run.destination) and self.free_hosts:
+        if run.fleet and run.fleet.waiting_since and not (run.devices or run.destination) and self.free_hosts:
             self.move()
 
 

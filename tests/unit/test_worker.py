@@ -454,3 +454,8 @@ class TestFleet:
     def test_a_refused_pod_is_tried_on_a_few_other_hosts(self, fleet, refusals, expected):
         fleet.runtime.fail("create", *[failure(Cause.POD_REFUSED)] * refusals)
         assert (fleet.submit().start().ending(), fleet.shunned) == (expected, list("abcdef"[:refusals]))
+
+
+def test_a_run_from_before_the_provider_became_a_fleet_has_lost_its_host(fleet, monkeypatch):
+    monkeypatch.setattr(fleet, "_placed", lambda run, resumable: run)
+    assert fleet.submit().start().ending() == ("provider_failed", "host_lost")

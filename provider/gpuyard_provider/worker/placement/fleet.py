@@ -46,7 +46,7 @@ class FleetPlacement:
         self.machine()
 
     def request(self, run: Run, spec: Spec) -> None:
-        if run.generation:
+        if run.fleet is None or run.generation:  # A single host's daemon may have begun it.
             return
         described = map(self.runtime.images.describe, images_of(run))
         builds = [set(facts.architectures) for facts in described if facts]
@@ -54,7 +54,7 @@ class FleetPlacement:
         if builds and not built_for:
             message = "the two images have no architecture in common"
             raise RunError(Reason.JOB_FAILED, Cause.IMAGE_UNUSABLE, message)
-        known = run.require_fleet().requirements
+        known = run.fleet.requirements
         requirements = replace(known, memory=spec.memory, disk=disk_needed(spec), architectures=built_for)
         self.runs.request_hosts(run.key, requirements, time.time())
         self.wake()
@@ -93,9 +93,9 @@ class FleetPlacement:
         """What has started must be able to resume."""
         if error.cause is Cause.POD_REFUSED:
             self.shun(hosts_of(run.devices))
-        if error.cause not in HOST_LOSSES or run.verdict:
+        if error.cause not in HOST_LOSSES or run.verdict or run.fleet is None:
             return False
-        return (not run.launched or self.can_move(run)) and run.require_fleet().losses < _MAX_LOSSES
+        return (not run.launched or self.can_move(run)) and run.fleet.losses < _MAX_LOSSES
 
     def release(self, run: Run, stopped_at: float, loss: RunError | None) -> None:
         self.runtime.vacate(run.key)
