@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Unpack, cast
 
 from gpuyard._io.input_cache import InputCache
 from gpuyard._job import Job
@@ -162,7 +162,9 @@ class Market:
         from gpuyard._submit.submitter import Submitter
 
         submitter = Submitter(self._session, self._specs, self._uploader, self._cache, self._progress)
-        return self._opened.enter_context(closing(submitter))
+        self._opened.callback(submitter.close)
+        # Threads may race here, and only the submitter that made a quote knows it.
+        return cast(Submitter, vars(self).setdefault("_submitter", submitter))
 
     def _job(self, job_id: int) -> Job:
         return Job(self._session, self._specs, self._uploader, self._progress, job_id)

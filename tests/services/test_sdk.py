@@ -6,10 +6,14 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
 import gpuyard
+from gpuyard._submit import submitter
 from gpuyard_protocol.model.types import Reason
 from support.chain import PIN
 from support.commands import settings
@@ -90,6 +94,16 @@ def test_a_quote_keeps_its_packed_files_until_it_is_dropped_or_its_market_closes
     assert len(list(home.glob("inputs/*/*"))) == 1
     market.close()
     assert not list(home.glob("inputs/*"))
+
+
+def test_threads_that_ask_for_their_first_quotes_together_can_submit_them(market, monkeypatch):
+    # From Python 3.12 on, a cached property has no lock.
+    monkeypatch.setattr(gpuyard.Market._submitter, "lock", nullcontext(), raising=False)
+    together, prober = threading.Barrier(2, timeout=10), submitter.GatewayProber
+    monkeypatch.setattr(submitter, "GatewayProber", lambda: (together.wait(), prober())[1])
+    with ThreadPoolExecutor(2) as pool:
+        quotes = list(pool.map(lambda name: market.quote(**JOB, name=name), "ab"))
+    assert [market.submit(quote).id for quote in quotes] == [0, 1]
 
 
 def test_a_sweep_is_locked_only_while_it_runs_and_pays_for_nothing_that_is_refused(chain, market):
