@@ -4,9 +4,11 @@ import ast
 import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -14,6 +16,7 @@ import pytest
 
 import gpuyard
 from gpuyard._submit import submitter
+from gpuyard._submit.bucket_inputs import BucketInputs
 from gpuyard_protocol.model.types import Reason
 from support.chain import PIN
 from support.commands import settings
@@ -94,6 +97,26 @@ def test_a_quote_keeps_its_packed_files_until_it_is_dropped_or_its_market_closes
     assert len(list(home.glob("inputs/*/*"))) == 1
     market.close()
     assert not list(home.glob("inputs/*"))
+
+
+def test_a_quote_whose_packed_files_are_gone_is_not_paid_for(chain, market, home, tmp_path):
+    quote = market.quote(**JOB, workdir=write_files(tmp_path / "code", {"train.py": "abc"}))
+    shutil.rmtree(home / "inputs")
+    with pytest.raises(gpuyard.InputError, match="Ask for a new quote"):
+        market.submit(quote)
+    assert chain.reader.task_count() == 0
+
+
+def test_a_quote_whose_listing_has_old_urls_is_not_paid_for(chain, market, monkeypatch):
+    monkeypatch.setattr(BucketInputs, "check", lambda *_: None)
+    monkeypatch.setattr(BucketInputs, "write_listing", lambda _self, _place, target: target.write_text("{}"))
+    old, fresh = (market.quote(**JOB, data="s3://team/data/") for _ in range(2))
+    market.submit(fresh)
+    later = time.time() + 2 * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    with pytest.raises(gpuyard.InputError, match="Ask for a new quote"):
+        market.submit(old)
+    assert chain.reader.task_count() == 1
 
 
 def test_threads_that_ask_for_their_first_quotes_together_can_submit_them(market, monkeypatch):

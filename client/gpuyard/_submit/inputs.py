@@ -66,6 +66,13 @@ class InputResolver:
         spec = request.spec.model_copy(update={"code": None, "data": data} | archives)
         return replace(request, train_image=train_image, data_image=data_image, spec=spec)
 
+    def is_stale(self, request: ParsedRequest) -> bool:
+        """Whether a resolved request's packed files are gone, or its listing's URLs may not last the job."""
+        place = request.sources.data
+        if isinstance(place, BucketPath) and time.time() - self._listed_at[place] > _FRESH_SECONDS:
+            return True
+        return not all(self._cache.find(upload.digest) for upload in request.spec.uploads)
+
     def close(self) -> None:
         self._cache.release(self._holder)
         if self._client:

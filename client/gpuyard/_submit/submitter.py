@@ -57,6 +57,8 @@ class Submitter:
         if (opened := self._quotes.pop(quote, None)) is None:
             raise InputError("That quote has been submitted, or is not from this market's `quote`.")
         try:
+            if opened.resolver.is_stale(opened.plan.request):
+                raise InputError("The job's files or their URLs are out of date. Ask for a new quote.")
             [job] = self.submit_plans([opened.plan], opened.resolver, on_paid, terminal_size)
         except BaseException:
             self._quotes[quote] = opened  # Another try takes up what this one may have paid for.
