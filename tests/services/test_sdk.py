@@ -5,12 +5,13 @@ import gc
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import pytest
 
@@ -127,6 +128,28 @@ def test_threads_that_ask_for_their_first_quotes_together_can_submit_them(market
     with ThreadPoolExecutor(2) as pool:
         quotes = list(pool.map(lambda name: market.quote(**JOB, name=name), "ab"))
     assert [market.submit(quote).id for quote in quotes] == [0, 1]
+
+
+def test_a_sweep_keeps_the_settings_that_it_was_made_with(market):
+    shared, sweeps = {**JOB, "env": {}}, []
+    for size, limit in (("small", "10m"), ("large", "20m")):
+        shared["env"]["SIZE"], shared["time_limit"] = size, limit
+        sweeps.append(market.sweep(shared, [{"LR": 1}], name=size))
+    job = market.job(sweeps[0].submit()[0].job)
+    assert (job.details().env["SIZE"], job.terms().time_limit) == ("small", 600)
+
+
+def test_a_sweep_reads_an_iterator_of_providers_once(chain, market):
+    sweep = market.sweep({**JOB, "name": "tune", "providers": iter([chain.client.address])}, [{"LR": 1}])
+    assert sweep.quote().providers == sweep.quote().providers == (chain.client.address,)
+
+
+def test_a_sweep_goes_on_from_a_record_that_has_its_entrypoint_as_text(market, home):
+    job = {**JOB, "entrypoint": "python"}
+    market.sweep(job, [{"LR": 1}], name="tune").submit()
+    with closing(sqlite3.connect(next(home.rglob("sweeps/*.sqlite")), isolation_level=None)) as record:
+        record.execute("UPDATE sweep SET facts = json_set(facts, '$.settings.entrypoint', 'python')")
+    assert [row.job for row in market.sweep(job, [{"LR": 1}, {"LR": 2}], name="tune").submit()] == [0, 1]
 
 
 def test_a_sweep_is_locked_only_while_it_runs_and_pays_for_nothing_that_is_refused(chain, market):

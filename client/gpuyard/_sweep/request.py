@@ -31,7 +31,8 @@ def sweep_request(
         source, rows = Path(params), read_rows(Path(params), decimal, all_rows=all_rows)
     else:
         source, rows = None, rows_of(params)
-    name = name or validate(settings).get("name") or (source.stem if source else None)
+    settings = validate(settings)  # A copy, as the caller may change its own before the sweep runs.
+    name = name or settings.get("name") or (source.stem if source else None)
     if not name:
         raise InputError("A sweep needs a name, by which it is continued. Give it `name`.")
     if re.fullmatch(r"\s*[0-9]+\s*", name):  # The commands would take it for a job.

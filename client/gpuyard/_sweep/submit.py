@@ -135,8 +135,11 @@ def _snapshot_for(sweep: SweepRequest, earlier: Snapshot | None) -> Snapshot:
     settings = _what_runs(sweep.settings)
     if earlier is None:
         return Snapshot(settings=settings, images={}, archives={})
-    # An older record lacks the newer keys.
-    if changed := [key for key in settings if (settings[key] or None) != (earlier.settings.get(key) or None)]:
+    # An older record lacks the newer keys, and has a one-word entrypoint as text.
+    began = dict(earlier.settings)
+    if (word := began.get("entrypoint")) and isinstance(word, str):
+        began["entrypoint"] = [word]
+    if changed := [key for key in settings if (settings[key] or None) != (began.get(key) or None)]:
         raise InputError(
             f"The sweep {sweep.name} began with another `{changed[0]}`. Start a new one with --name."
         )
@@ -149,4 +152,4 @@ def _what_runs(given: JobRequest) -> dict[str, Any]:
         place = str(given.get(key) or "")
         place = _SIGNING.sub("", place) if "://" in place or not place else str(absolute(place))
         settings[key] = hashlib.sha256(os.fsencode(place)).hexdigest()
-    return dict(json.loads(json.dumps(settings, default=dict)))
+    return dict(json.loads(json.dumps(settings)))
