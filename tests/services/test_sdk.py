@@ -4,12 +4,20 @@ import ast
 import gc
 import json
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 
 import pytest
 
 import gpuyard
+from gpuyard._submit import submitter
+from gpuyard._submit.bucket_inputs import BucketInputs
 from gpuyard_protocol.model.types import Reason
 from support.chain import PIN
 from support.commands import settings
@@ -90,6 +98,58 @@ def test_a_quote_keeps_its_packed_files_until_it_is_dropped_or_its_market_closes
     assert len(list(home.glob("inputs/*/*"))) == 1
     market.close()
     assert not list(home.glob("inputs/*"))
+
+
+def test_a_quote_whose_packed_files_are_gone_is_not_paid_for(chain, market, home, tmp_path):
+    quote = market.quote(**JOB, workdir=write_files(tmp_path / "code", {"train.py": "abc"}))
+    shutil.rmtree(home / "inputs")
+    with pytest.raises(gpuyard.InputError, match="Ask for a new quote"):
+        market.submit(quote)
+    assert chain.reader.task_count() == 0
+
+
+def test_a_quote_whose_listing_has_old_urls_is_not_paid_for(chain, market, monkeypatch):
+    monkeypatch.setattr(BucketInputs, "check", lambda *_: None)
+    monkeypatch.setattr(BucketInputs, "write_listing", lambda _self, _place, target: target.write_text("{}"))
+    old, fresh = (market.quote(**JOB, data="s3://team/data/") for _ in range(2))
+    market.submit(fresh)
+    later = time.time() + 2 * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    with pytest.raises(gpuyard.InputError, match="Ask for a new quote"):
+        market.submit(old)
+    assert chain.reader.task_count() == 1
+
+
+def test_threads_that_ask_for_their_first_quotes_together_can_submit_them(market, monkeypatch):
+    # From Python 3.12 on, a cached property has no lock.
+    monkeypatch.setattr(gpuyard.Market._submitter, "lock", nullcontext(), raising=False)
+    together, prober = threading.Barrier(2, timeout=10), submitter.GatewayProber
+    monkeypatch.setattr(submitter, "GatewayProber", lambda: (together.wait(), prober())[1])
+    with ThreadPoolExecutor(2) as pool:
+        quotes = list(pool.map(lambda name: market.quote(**JOB, name=name), "ab"))
+    assert [market.submit(quote).id for quote in quotes] == [0, 1]
+
+
+def test_a_sweep_keeps_the_settings_that_it_was_made_with(market):
+    shared, sweeps = {**JOB, "env": {}}, []
+    for size, limit in (("small", "10m"), ("large", "20m")):
+        shared["env"]["SIZE"], shared["time_limit"] = size, limit
+        sweeps.append(market.sweep(shared, [{"LR": 1}], name=size))
+    job = market.job(sweeps[0].submit()[0].job)
+    assert (job.details().env["SIZE"], job.terms().time_limit) == ("small", 600)
+
+
+def test_a_sweep_reads_an_iterator_of_providers_once(chain, market):
+    sweep = market.sweep({**JOB, "name": "tune", "providers": iter([chain.client.address])}, [{"LR": 1}])
+    assert sweep.quote().providers == sweep.quote().providers == (chain.client.address,)
+
+
+def test_a_sweep_goes_on_from_a_record_that_has_its_entrypoint_as_text(market, home):
+    job = {**JOB, "entrypoint": "python"}
+    market.sweep(job, [{"LR": 1}], name="tune").submit()
+    with closing(sqlite3.connect(next(home.rglob("sweeps/*.sqlite")), isolation_level=None)) as record:
+        record.execute("UPDATE sweep SET facts = json_set(facts, '$.settings.entrypoint', 'python')")
+    assert [row.job for row in market.sweep(job, [{"LR": 1}, {"LR": 2}], name="tune").submit()] == [0, 1]
 
 
 def test_a_sweep_is_locked_only_while_it_runs_and_pays_for_nothing_that_is_refused(chain, market):
