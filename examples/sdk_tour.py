@@ -24,8 +24,8 @@ with gpuyard.connect() as market:
     for row in sweep.run():
         print(f"N={row.values['N']}: {row.status}, {row.metrics}")
 
-    # A public job may wait for a GPU that nobody lists yet.
-    waiting = market.submit(gpu="H100:8", image=sys.argv[1], name="large", public=True)
+    # This job offers nothing, so it waits and can cost only gas.
+    waiting = market.submit(gpu="H100:8", image=sys.argv[1], name="large", max_price=0, public=True)
     for job in market.jobs():
         print(f"Job {job.job} ({job.name}) is {job.status}.")
     print(waiting.explain().summary)

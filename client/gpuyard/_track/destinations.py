@@ -38,8 +38,8 @@ def claim_destination(folder: Path, archive: Path, digest: str) -> int:
     """
     names, mark = _names_in(folder), state_folder() / "fetched" / _hashed(folder.resolve())
     with suppress(OSError):
-        owner, witness = mark.read_text().partition(" ")[::2]
-        if owner != digest and witness in map(_hashed, names):
+        owner, file_hash = mark.read_text().partition(" ")[::2]
+        if owner != digest and file_hash in map(_hashed, names):
             raise ResultError(f"{folder} holds another result or checkpoint. Fetch into another folder.")
     with reading(archive) as (_, members):
         tops = {top for member in members for top in by_name(member.name)[:1]}

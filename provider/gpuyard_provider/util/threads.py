@@ -40,7 +40,7 @@ def run_periodically(work: Callable[[], None], pause: float, stopping: threading
                 work()
             except Exception:
                 if not stopping.is_set():
-                    log.exception("A chore of the daemon failed.")
+                    log.exception("A background thread of the daemon met a fault.")
                 stopping.wait(30)
             stopping.wait(pause)
 
