@@ -118,7 +118,8 @@ def test_a_script_stopped_by_its_time_limit_looks_as_it_does_locally_and_loses_n
 
     yard.add_daemon(price=1000)
     command = [*COMMAND, "run", "job.yaml", "--yes", "--output", tmp_path / "out"]
-    with Screen(command, env=os.environ | yard.client_env | {"TERM": "xterm"}, cwd=project) as screen:
+    stale = {"TERM": "xterm", "COLUMNS": "80"}
+    with Screen(command, env=os.environ | yard.client_env | stale, cwd=project) as screen:
         watch_the_bar_move(screen)
         assert yard.market.job(0).status().status == "training"
         yard.chain.pass_time(600)

@@ -7,7 +7,7 @@ import typer
 
 from gpuyard_cli.support.job_flags import JobArguments, JobCommand
 from gpuyard_cli.support.options import Detach, DryRun, Json, MarketFlags, Yes, in_market
-from gpuyard_cli.support.terminal import tell
+from gpuyard_cli.support.terminal import size_of, tell
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
 
@@ -28,7 +28,6 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a job, follow its log and fetch its result."""
-    import shutil
     import sys
     from contextlib import nullcontext
 
@@ -54,7 +53,7 @@ def run(
             return show_quote(quoted, market.currency, as_json)
         tell_choices(quoted, settings)
         confirm_quote(quoted, market.currency, yes)
-        size = shutil.get_terminal_size() if sys.stdout.isatty() and not detach else None
+        size = size_of(sys.stdout) if sys.stdout.isatty() and not detach else None
         job = market.submit(quoted, on_paid=_tell_number, terminal_size=size)
         if detach:
             return detach_from(market, job, quoted, as_json)

@@ -1,10 +1,12 @@
 """Results go to standard output, and all else to standard error. No text can steer the terminal."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TextIO
 
 from gpuyard_protocol.errors import Error, InputError
 from gpuyard_protocol.model.text import printable
@@ -55,6 +57,12 @@ def table_lines(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> li
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def size_of(terminal: TextIO) -> os.terminal_size:
+    """Its true size, whatever a COLUMNS that is left in the environment says."""
+    columns, lines = os.get_terminal_size(terminal.fileno())
+    return os.terminal_size((columns or 80, lines or 24))
 
 
 def confirm(question: str, yes: bool, warning: str | None = None) -> None:

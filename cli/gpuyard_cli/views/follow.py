@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import TextIO
 
 from gpuyard import Error, Job, Outcome
-from gpuyard_cli.support.terminal import show, tell
+from gpuyard_cli.support.terminal import show, size_of, tell
 from gpuyard_cli.views.job import headline
 from gpuyard_cli.views.log_lines import LogLines
 from gpuyard_cli.views.log_screen import LogScreen
@@ -78,8 +78,4 @@ def _view(write_line: Callable[[str], None]) -> LogLines | LogScreen:
     if not (terminal := getattr(stream(), "rich_proxied_file", stream())).isatty():
         return LogLines(write_line)
 
-    def size() -> os.terminal_size:
-        columns, lines = os.get_terminal_size(terminal.fileno())
-        return os.terminal_size((columns or 80, lines or 24))
-
-    return LogScreen(lambda text: print(text, end="", file=stream(), flush=True), size)
+    return LogScreen(lambda text: print(text, end="", file=stream(), flush=True), lambda: size_of(terminal))
