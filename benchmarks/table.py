@@ -1,7 +1,9 @@
 """Measures each figure beside its baseline, and prints a Markdown table. Exits 1 if a target is missed."""
 
 import argparse
+import os
 import sys
+import tempfile
 from importlib import import_module
 
 PARTS = ("start_up", "latency", "submitting", "large_market")
@@ -29,4 +31,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["GPUYARD_HOME"] = home  # The user's own settings and record of jobs stay out of it.
+        sys.exit(main())
