@@ -9,6 +9,7 @@ import typer
 
 import gpuyard
 from gpuyard_cli.support.groups import Command
+from gpuyard_cli.support.options import flag_parameter, set_parameters
 from gpuyard_protocol.errors import InputError
 from gpuyard_protocol.model.text import quote
 
@@ -61,14 +62,10 @@ class JobCommand(Command):
 
     @cached_property
     def _job_options(self) -> list[Any]:
-        """typer makes options only from a function's signature."""
-        parameters = [_parameter(flag) for flag in gpuyard.job_flags()]
-
         def takes_flags() -> None:
             pass
 
-        takes_flags.__dict__["__signature__"] = inspect.Signature(parameters)
-        takes_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        set_parameters(takes_flags, [_parameter(flag) for flag in gpuyard.job_flags()])
         app = typer.Typer(add_completion=False, rich_markup_mode=None)
         app.command()(takes_flags)
         return list(typer.main.get_command(app).params)
@@ -76,5 +73,4 @@ class JobCommand(Command):
 
 def _parameter(flag: "gpuyard.JobFlag") -> inspect.Parameter:
     option = typer.Option(*flag.names, metavar=flag.metavar, help=flag.help)
-    annotation: Any = Annotated[flag.type | None, option]
-    return inspect.Parameter(flag.key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return flag_parameter(flag.key, Annotated[flag.type | None, option])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec
 
 import typer
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from gpuyard_protocol.local.config import Config
 
 P = ParamSpec("P")
-F = TypeVar("F")
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Spend without asking.")]
@@ -56,25 +55,23 @@ class MarketFlags:
         return load_config(self.rpc, self.scheduler, self.stats)
 
 
-def with_flags(kind: type[F]) -> Callable[[Callable[Concatenate[F, P], None]], Callable[P, None]]:
-    """Gives a command the fields of a dataclass as flags, which reach it as its first argument."""
-    flags = [
-        inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=field.type)
-        for field in fields(kind)  # type: ignore[arg-type]
-    ]
-
-    def decorate(command: Callable[Concatenate[F, P], None]) -> Callable[P, None]:
-        @functools.wraps(command)
-        def flagged(*args: Any, **kwargs: Any) -> None:
-            command(kind(*(kwargs.pop(flag.name) for flag in flags)), *args, **kwargs)
-
-        parameters = [*list(inspect.signature(command).parameters.values())[1:], *flags]
-        flagged.__dict__["__signature__"] = inspect.Signature(parameters)
-        flagged.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return flagged
-
-    return decorate
-
-
 def in_market(command: Callable[Concatenate[MarketFlags, P], None]) -> Callable[P, None]:
-    return with_flags(MarketFlags)(command)
+    """Gives a command the fields of `MarketFlags` as flags, which reach it as its first argument."""
+    flags = [flag_parameter(field.name, field.type) for field in fields(MarketFlags)]
+
+    @functools.wraps(command)
+    def flagged(*args: Any, **kwargs: Any) -> None:
+        command(MarketFlags(*(kwargs.pop(flag.name) for flag in flags)), *args, **kwargs)
+
+    set_parameters(flagged, [*list(inspect.signature(command).parameters.values())[1:], *flags])
+    return flagged
+
+
+def flag_parameter(name: str, annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def set_parameters(function: Callable[..., None], parameters: list[inspect.Parameter]) -> None:
+    """typer makes options only from a function's signature."""
+    function.__dict__["__signature__"] = inspect.Signature(parameters)
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
