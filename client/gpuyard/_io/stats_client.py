@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from gpuyard._placement.advice import Advice
 from gpuyard_protocol.errors import Error, InputError
 from gpuyard_protocol.local.config import load_config, redact_url
-from gpuyard_protocol.local.proxies import http_client
+from gpuyard_protocol.local.proxies import http_client_for
 from gpuyard_protocol.wire.stats import (
     ClusterPage,
     Preset,
@@ -37,7 +37,7 @@ class StatsError(Error):
 class StatsClient:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/")
-        self._http = http_client(timeout=_TIMEOUT, headers={"Accept-Encoding": "identity"})
+        self._http = http_client_for(url, timeout=_TIMEOUT, headers={"Accept-Encoding": "identity"})
 
     def document(self) -> StatsDocument:
         return self._get("/v1/stats", StatsDocument)
