@@ -130,7 +130,7 @@ def _start(folder: Path, layout: Layout, tell: Callable[[str], None]) -> Devnet:
     for number, provider in enumerate(providers):
         wait_until_open(processes, f"provider-{number}", market, provider.address)
     assert market.stats is not None
-    keys = [Account(account.address, "0x" + bytes(account.key).hex()) for account in accounts]
+    keys = [Account(account.address, "0x" + account.key.hex()) for account in accounts]
     return Devnet(rpc, scheduler, market.stats, docker_host, registry, images, keys, providers)
 
 

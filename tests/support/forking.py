@@ -5,9 +5,9 @@ import os
 import sys
 from pathlib import Path
 
+from gpuyard_devnet.commands import COMMAND
 from gpuyard_devnet.processes import Processes
 
-_INTERPRETER = [sys.executable, "-P", "-m", "gpuyard_cli"]
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
     [
@@ -37,7 +37,7 @@ class ForkingProcesses(Processes):
     """A daemon in another network namespace, or with fake GPUs on its path, gets a new interpreter."""
 
     def start(self, name, argv, *, env=None, cwd=None):
-        is_daemon = list(argv[: len(_INTERPRETER) + 2]) == [*_INTERPRETER, "provider", "run"]
+        is_daemon = list(argv[: len(COMMAND) + 2]) == [*COMMAND, "provider", "run"]
         if not is_daemon or _what_a_fork_inherits(env) != _INHERITED or self.is_running(name):
             return super().start(name, argv, env=env, cwd=cwd)
         self.stop(name)
@@ -63,4 +63,4 @@ def _run(argv, env, log, parent):
     sys.orig_argv = list(argv)  # For the watchdog's restart.
     with parent:
         parent.send("started")
-    sys.exit(execute(argv[len(_INTERPRETER) :]))
+    sys.exit(execute(argv[len(COMMAND) :]))

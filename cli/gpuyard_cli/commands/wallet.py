@@ -29,7 +29,7 @@ def import_(as_json: Json = False) -> None:
     else:
         piped = sys.stdin.read(1000).removeprefix("\ufeff").strip()
         account = (None if piped else key_from_environment()) or parse_key(piped, "Standard input")
-    _store(bytes(account.key).hex(), as_json)
+    _store(account.key.hex(), as_json)
 
 
 @in_market
